@@ -1,0 +1,1 @@
+//! Stratalog's public types, batch format, partitioner, limits and errors.

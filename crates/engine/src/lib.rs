@@ -1,0 +1,1 @@
+//! Stratalog's rules, with no I/O and no clock.

@@ -1,0 +1,1 @@
+//! Stratalog's gRPC front end.

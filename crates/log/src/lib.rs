@@ -1,0 +1,1 @@
+//! Stratalog's storage: one journal, and segments for each log.

@@ -1,0 +1,1 @@
+//! A Stratalog node: runs the rules on replicated logs.

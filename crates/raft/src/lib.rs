@@ -1,0 +1,1 @@
+//! Stratalog's replicated logs: openraft groups over segments, on one shared transport.

@@ -1,0 +1,1 @@
+//! Gets Stratalog batches to their partitions' leaders, in order and once.
