@@ -1,0 +1,19 @@
+.PHONY: run build install test lint
+
+# One node on 127.0.0.1:7420, with its data in ./stratalog-data.
+run: build
+	target/release/stratalog serve
+
+build:
+	cargo build --release --locked -p stratalog
+
+# Into ~/.cargo/bin.
+install:
+	cargo install --locked --path crates/cli --target-dir target
+
+test:
+	cargo test --workspace --locked
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings

@@ -1,0 +1,27 @@
+//! `stratalog completions`: a completion script for a shell.
+
+use std::io::Write;
+
+use clap::CommandFactory;
+
+/// Print a completion script for a shell
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  source <(stratalog completions bash)
+  stratalog completions fish > ~/.config/fish/completions/stratalog.fish")]
+pub struct Args {
+    /// The shell to complete for
+    shell: clap_complete::Shell,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    // The generator panics when a write fails, so it gets a buffer and not the pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(
+        args.shell,
+        &mut crate::Cli::command(),
+        "stratalog",
+        &mut script,
+    );
+    Ok(std::io::stdout().write_all(&script)?)
+}
