@@ -1,1 +1,28 @@
 //! Stratalog's public types, batch format, partitioner, limits and errors.
+//!
+//! The broker and the Rust client share everything here. [`v1`] is generated from `proto/`; in it a
+//! `Batch` field is a `Vec<Bytes>` of still encoded records, which [`Batch::check`] reads and
+//! [`Batch::into_field`] makes.
+
+mod batch;
+mod delay;
+mod error;
+pub mod limits;
+mod name;
+mod partitioner;
+mod status;
+
+/// The messages and services of the gRPC package `stratalog.v1`.
+#[allow(clippy::all)]
+pub mod v1 {
+    include!("generated/stratalog.v1.rs");
+}
+
+pub use batch::{Batch, BatchBuilder, NewRecord, RecordView, Records};
+pub use delay::{DELAY_LEVELS, delay_of_level};
+pub use error::Error;
+pub use name::check_name;
+pub use partitioner::{murmur2, partition_for_key};
+
+/// The encoded descriptors of `stratalog.v1` as `proto/` defines it, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");

@@ -1,0 +1,113 @@
+//! Admission of a batch: one pass, with no allocation, after which no decoder can trip on it.
+
+use super::wire::{self, take_field, take_record};
+use crate::Error;
+use crate::limits::{HEADERS, RECORD_BYTES};
+use crate::v1::ErrorReason;
+
+/// Room for the tags and lengths of a record at the limit. Anything beyond it is padding or
+/// unknown fields, and counts against the limit.
+const FRAMING_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Malformed(&'static str),
+    TooLarge(usize),
+    TooManyHeaders(usize),
+}
+
+impl Fault {
+    #[cold]
+    pub fn into_error(self, subject: &str) -> Error {
+        let (reason, fault) = match self {
+            Self::Malformed(how) => (ErrorReason::MalformedBatch, format!("is malformed: {how}")),
+            Self::TooLarge(bytes) => (
+                ErrorReason::LimitExceeded,
+                format!("is {bytes} bytes; the limit for a record is {RECORD_BYTES} (3 MiB)"),
+            ),
+            Self::TooManyHeaders(count) => (
+                ErrorReason::LimitExceeded,
+                format!("has {count} headers; the limit is {HEADERS}"),
+            ),
+        };
+        Error::new(reason, format!("{subject} {fault}"))
+    }
+}
+
+const BAD_FIELD: Fault = Fault::Malformed("a field is cut short or is not protobuf");
+const BAD_TYPE: Fault = Fault::Malformed("a field has the wrong wire type");
+
+pub fn count_valid_records(mut batch: &[u8]) -> Result<u32, Error> {
+    let mut count = 0;
+    while !batch.is_empty() {
+        take_record(&mut batch)
+            .ok_or(Fault::Malformed("it is cut short or is not a Record"))
+            .and_then(check_record)
+            .map_err(move |fault| fault.into_error(&format!("record {count} of the batch")))?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+#[inline]
+pub fn check_limits(content_bytes: usize, headers: usize) -> Result<(), Fault> {
+    if content_bytes > RECORD_BYTES {
+        Err(Fault::TooLarge(content_bytes))
+    } else if headers > HEADERS {
+        Err(Fault::TooManyHeaders(headers))
+    } else {
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn check_record(mut fields: &[u8]) -> Result<(), Fault> {
+    let at_least = fields.len().saturating_sub(FRAMING_BYTES);
+    let (mut content_bytes, mut headers) = (0, 0);
+    while !fields.is_empty() {
+        let field = take_field(&mut fields).ok_or(BAD_FIELD)?;
+        content_bytes += match field.tag {
+            wire::KEY | wire::VALUE => field.bytes.len(),
+            wire::HEADER => {
+                headers += 1;
+                check_header(field.bytes)?
+            }
+            wire::ID => check_text(field.bytes, "its id is not UTF-8")?,
+            wire::ROUTING_KEY => check_text(field.bytes, "its routing key is not UTF-8")?,
+            wire::TIMESTAMP | wire::TTL => 0,
+            other => check_unknown(other, wire::TTL)?,
+        };
+    }
+    check_limits(content_bytes.max(at_least), headers)
+}
+
+fn check_header(mut fields: &[u8]) -> Result<usize, Fault> {
+    let mut content_bytes = 0;
+    while !fields.is_empty() {
+        let field = take_field(&mut fields).ok_or(BAD_FIELD)?;
+        content_bytes += match field.tag {
+            wire::HEADER_NAME => check_text(field.bytes, "a header's name is not UTF-8")?,
+            wire::HEADER_VALUE => field.bytes.len(),
+            other => check_unknown(other, wire::HEADER_VALUE)?,
+        };
+    }
+    Ok(content_bytes)
+}
+
+#[inline]
+fn check_text(bytes: &[u8], fault: &'static str) -> Result<usize, Fault> {
+    if bytes.is_ascii() || str::from_utf8(bytes).is_ok() {
+        Ok(bytes.len())
+    } else {
+        Err(Fault::Malformed(fault))
+    }
+}
+
+/// Fields after the last known one come from a newer client, and are kept.
+fn check_unknown(tag: u32, last_known_tag: u32) -> Result<usize, Fault> {
+    if tag >> 3 > last_known_tag >> 3 {
+        Ok(0)
+    } else {
+        Err(BAD_TYPE)
+    }
+}

@@ -1,0 +1,33 @@
+//! Every limit that a user can meet. Past one, the refusal is immediate and names it.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// The most that a record's key, value, headers, id and routing key may add up to.
+pub const RECORD_BYTES: usize = 3 * MIB;
+
+/// The largest request, also after decompression.
+pub const REQUEST_BYTES: usize = 16 * MIB;
+
+/// The most headers on one record.
+pub const HEADERS: usize = 1_000;
+
+/// The most partitions in one topic.
+pub const PARTITIONS: u32 = 10_000;
+
+/// The longest name of a topic or a group.
+pub const NAME_BYTES: usize = 249;
+
+/// The longest producer id.
+pub const PRODUCER_ID_BYTES: usize = 128;
+
+/// The most bytes of records in one reply, unless a single record is larger. With what surrounds
+/// them, they fit the 4 MiB that a generated stub accepts by default.
+pub const REPLY_BYTES: usize = 3 * MIB;
+
+/// How long a partition recognises a request that is sent again.
+pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
+
+/// The longest that a long poll waits.
+pub const LONGEST_WAIT: Duration = Duration::from_secs(60);
