@@ -148,7 +148,9 @@ mod tests {
             let status = Status::from(error);
             let mut trailers = Default::default();
             status.add_header(&mut trailers).unwrap();
-            let sizes = trailers.iter().map(|(k, v)| k.as_str().len() + v.len() + 32);
+            let sizes = trailers
+                .iter()
+                .map(|(k, v)| k.as_str().len() + v.len() + 32);
             assert!(sizes.sum::<usize>() < 7_800);
             let error = Error::from(status);
             assert_eq!(error.stored().len() < partitions as usize, is_cut);
