@@ -1,4 +1,4 @@
-.PHONY: run build install test lint
+.PHONY: run build install test lint proto
 
 # One node on 127.0.0.1:7420, with its data in ./stratalog-data.
 run: build
@@ -17,3 +17,7 @@ test:
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# Rewrites crates/*/src/generated from proto/. It also settles a merge conflict there.
+proto:
+	cargo run --locked -p stratalog-codegen
