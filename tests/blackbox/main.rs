@@ -1,0 +1,3 @@
+//! Tests of the real binary, from outside. They are modules of one program, which saves a link for each.
+
+mod usage;

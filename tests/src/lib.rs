@@ -1,0 +1,31 @@
+//! Runs real `stratalog` processes for tests.
+//!
+//! ```no_run
+//! let mut cluster = stratalog_tests::Cluster::start(3);
+//! cluster.cli("topic create orders").ok();
+//! cluster.cli("produce orders").stdin("a\nb\n").ok();
+//! cluster.node_mut(1).kill();
+//! assert_eq!(cluster.cli("consume orders -n 2").ok(), "a\nb\n");
+//! ```
+//!
+//! Whatever goes wrong panics, and a panic prints the end of each node's log. Nothing waits longer than
+//! [`PATIENCE`]. Processes and directories go when their owner is dropped.
+//!
+//! The binary is built on first use, unless `STRATALOG_TEST_BINARY` names one.
+
+mod binary;
+mod cli;
+mod cluster;
+mod node;
+mod port;
+mod process;
+mod wait;
+
+pub use binary::{binary, repository};
+pub use cli::{Cli, cli};
+pub use cluster::Cluster;
+pub use node::Node;
+pub use port::Port;
+pub use process::{Finished, Process};
+pub use rustix::process::Signal;
+pub use wait::{PATIENCE, eventually, wait_until};
