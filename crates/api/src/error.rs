@@ -58,6 +58,17 @@ impl Error {
         self.0.nearest
     }
 
+    /// With `LeaseLost`: the receipts that were refused.
+    pub fn refused(&self) -> &[v1::Receipt] {
+        &self.0.refused
+    }
+
+    /// Lists the receipts that an acknowledgement refused.
+    #[must_use]
+    pub fn with_refused(self, refused: Vec<v1::Receipt>) -> Self {
+        self.with(|error| error.refused = refused)
+    }
+
     /// Says that the call may have taken effect.
     #[must_use]
     pub fn outcome_unknown(self) -> Self {

@@ -16,7 +16,7 @@ pub const HEADERS: usize = 1_000;
 /// The most partitions in one topic.
 pub const PARTITIONS: u32 = 10_000;
 
-/// The longest name of a topic or a group.
+/// The longest name of a topic or a consumer.
 pub const NAME_BYTES: usize = 249;
 
 /// The longest producer id.
@@ -31,3 +31,27 @@ pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
 
 /// The longest that a long poll waits.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// The longest name of a group, which leaves room for `.dlq`.
+pub const GROUP_NAME_BYTES: usize = NAME_BYTES - 4;
+
+/// The most unsettled records that one consumer can ask for.
+pub const PREFETCH: u32 = 1_000_000;
+
+/// The most consumers in one group.
+pub const CONSUMERS: usize = 10_000;
+
+/// The shortest lease.
+pub const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+/// The longest lease, and the longest extension of one.
+pub const LONGEST_LEASE: Duration = Duration::from_secs(12 * 3600);
+
+/// The longest wait before a retry.
+pub const LONGEST_BACKOFF: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// The most waits in a group's back-off.
+pub const BACKOFF_STEPS: usize = 100;
+
+/// How much of a consumer's error text is kept.
+pub const FAILURE_TEXT_BYTES: usize = 1024;

@@ -35,6 +35,10 @@ fn code_of(reason: ErrorReason) -> Code {
         Reason::OutOfOrder | Reason::StaleLayout => Code::Aborted,
         Reason::SequenceForgotten | Reason::FailedPrecondition => Code::FailedPrecondition,
         Reason::DiskFull => Code::ResourceExhausted,
+        Reason::GroupNotFound => Code::NotFound,
+        Reason::GroupExists => Code::AlreadyExists,
+        Reason::LeaseLost | Reason::ConsumerReplaced => Code::Aborted,
+        Reason::BacklogFull => Code::ResourceExhausted,
         Reason::Damaged => Code::DataLoss,
         Reason::Internal => Code::Internal,
     }
@@ -75,6 +79,7 @@ fn fit_in_trailers(mut error: v1::Error) -> v1::Error {
     }
     while error.encoded_len() > ERROR_BYTES {
         error.stored.truncate(error.stored.len() * 3 / 4);
+        error.refused.truncate(error.refused.len() * 3 / 4);
         error.outcome_unknown = true;
     }
     error

@@ -453,6 +453,17 @@ pub struct Placement {
     #[prost(bool, tag = "5")]
     pub duplicate: bool,
 }
+/// Names leased records. A group gives every record that it delivers the next tag, and never uses a tag twice,
+/// so receipts whose tags follow one another may be joined, and a receipt may be split.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Receipt {
+    /// The tag of the first record.
+    #[prost(uint64, tag = "1")]
+    pub tag: u64,
+    /// How many records, with consecutive tags. 0 means 1.
+    #[prost(uint32, tag = "2")]
+    pub count: u32,
+}
 /// Why a call failed. It is in the details of every failed call's status, and in the replies of streams.
 /// The reason's name is also in the trailing metadata, as `stratalog-reason`.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -478,6 +489,9 @@ pub struct Error {
     /// With OFFSET_OUT_OF_RANGE: the partition and its nearest valid offset.
     #[prost(message, optional, tag = "7")]
     pub nearest: ::core::option::Option<Cursor>,
+    /// With LEASE_LOST: the receipts that were refused. If they do not all fit, `outcome_unknown` is set.
+    #[prost(message, repeated, tag = "8")]
+    pub refused: ::prost::alloc::vec::Vec<Receipt>,
 }
 /// The stable name of a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -514,6 +528,14 @@ pub enum ErrorReason {
     /// The request is valid, but not in the present state of things.
     FailedPrecondition = 17,
     Internal = 18,
+    GroupNotFound = 30,
+    GroupExists = 31,
+    /// The consumer does not hold these records, or no longer does. The group delivers them again unless they are finished.
+    LeaseLost = 32,
+    /// Another consumer has joined the group under the same name.
+    ConsumerReplaced = 33,
+    /// A group of this topic is at its `max_backlog`. The message names it.
+    BacklogFull = 34,
 }
 impl ErrorReason {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -541,6 +563,11 @@ impl ErrorReason {
             Self::Damaged => "ERROR_REASON_DAMAGED",
             Self::FailedPrecondition => "ERROR_REASON_FAILED_PRECONDITION",
             Self::Internal => "ERROR_REASON_INTERNAL",
+            Self::GroupNotFound => "ERROR_REASON_GROUP_NOT_FOUND",
+            Self::GroupExists => "ERROR_REASON_GROUP_EXISTS",
+            Self::LeaseLost => "ERROR_REASON_LEASE_LOST",
+            Self::ConsumerReplaced => "ERROR_REASON_CONSUMER_REPLACED",
+            Self::BacklogFull => "ERROR_REASON_BACKLOG_FULL",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -565,8 +592,1712 @@ impl ErrorReason {
             "ERROR_REASON_DAMAGED" => Some(Self::Damaged),
             "ERROR_REASON_FAILED_PRECONDITION" => Some(Self::FailedPrecondition),
             "ERROR_REASON_INTERNAL" => Some(Self::Internal),
+            "ERROR_REASON_GROUP_NOT_FOUND" => Some(Self::GroupNotFound),
+            "ERROR_REASON_GROUP_EXISTS" => Some(Self::GroupExists),
+            "ERROR_REASON_LEASE_LOST" => Some(Self::LeaseLost),
+            "ERROR_REASON_CONSUMER_REPLACED" => Some(Self::ConsumerReplaced),
+            "ERROR_REASON_BACKLOG_FULL" => Some(Self::BacklogFull),
             _ => None,
         }
+    }
+}
+/// Records of one partition, leased to a consumer.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Delivery {
+    /// Names all of these records in `Ack`. Record `i` alone is `Receipt(tag=receipt.tag + i)`.
+    #[prost(message, optional, tag = "1")]
+    pub receipt: ::core::option::Option<Receipt>,
+    /// Topic, partition and offset are a record's identity. They stay the same through retries and redrives.
+    #[prost(string, tag = "2")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "3")]
+    pub partition: u32,
+    /// The offset of each record of the batch. They rise, and can have gaps.
+    #[prost(uint64, repeated, tag = "4")]
+    pub offsets: ::prost::alloc::vec::Vec<u64>,
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub batch: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
+    /// 1 the first time, and one more after each retry or lost lease.
+    #[prost(uint32, tag = "6")]
+    pub attempt: u32,
+    /// When the broker stored the records, in Unix milliseconds.
+    #[prost(uint64, tag = "7")]
+    pub append_time_ms: u64,
+    /// The mode that these records were leased under.
+    #[prost(enumeration = "GroupMode", tag = "8")]
+    pub mode: i32,
+    /// They come from the dead-letter topic, by `RedriveGroup`, and their attempts are counted afresh.
+    #[prost(bool, tag = "9")]
+    pub redriven: bool,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReceiveRequest {
+    /// 1 to 245 of `a-z A-Z 0-9 . _ -`. A group that does not exist is created.
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    /// The topics that this consumer takes; the group gains those it lacks. Empty means all of the group's.
+    #[prost(string, repeated, tag = "2")]
+    pub topics: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Required: up to 249 bytes that no other consumer of the group uses. The name is a member of the group
+    /// until `lease_ms` after its last call.
+    #[prost(string, tag = "3")]
+    pub consumer: ::prost::alloc::string::String,
+    /// Applies only if this call creates the group, or adds a topic to it.
+    #[prost(message, optional, tag = "4")]
+    pub create: ::core::option::Option<NewGroup>,
+    /// 0 means 100. At most 1,000,000.
+    #[prost(uint32, tag = "5")]
+    pub max_records: u32,
+    /// 0 means 1 MiB, and more than 3 MiB means 3 MiB. A reply always holds one record if there is one.
+    #[prost(uint32, tag = "6")]
+    pub max_bytes: u32,
+    /// How long to wait when there is nothing to deliver, up to 60 s. 0 answers at once.
+    #[prost(uint32, tag = "7")]
+    pub wait_ms: u32,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReceiveResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub deliveries: ::prost::alloc::vec::Vec<Delivery>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SubscribeRequest {
+    /// 1 to 245 of `a-z A-Z 0-9 . _ -`. A group that does not exist is created.
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    /// The topics that this consumer takes; the group gains those it lacks. Empty means all of the group's.
+    #[prost(string, repeated, tag = "2")]
+    pub topics: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Up to 249 bytes. Empty makes one up, except in a `broadcast` group. An earlier stream under the same
+    /// name ends with CONSUMER_REPLACED and loses its leases, so reconnect under the name you had.
+    #[prost(string, tag = "3")]
+    pub consumer: ::prost::alloc::string::String,
+    /// Applies only if this call creates the group, or adds a topic to it.
+    #[prost(message, optional, tag = "4")]
+    pub create: ::core::option::Option<NewGroup>,
+    /// The most unsettled records that the consumer holds, up to 1,000,000.
+    /// 0 follows its pace: 100, or as many as it settled in the last 0.1 to 0.2 s if that is more.
+    #[prost(uint32, tag = "5")]
+    pub prefetch: u32,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SubscribeResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub deliveries: ::prost::alloc::vec::Vec<Delivery>,
+    /// Set in the first reply, and whenever it changes.
+    #[prost(message, optional, tag = "2")]
+    pub membership: ::core::option::Option<Membership>,
+}
+/// A consumer's place in its group.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Membership {
+    #[prost(string, tag = "1")]
+    pub consumer: ::prost::alloc::string::String,
+    #[prost(enumeration = "GroupMode", tag = "2")]
+    pub mode: i32,
+    #[prost(uint64, tag = "3")]
+    pub lease_ms: u64,
+    /// In `ordered` mode: the partitions that are this consumer's. One that is taken away goes to its next owner
+    /// as soon as its records are settled or released, and after `lease_ms` at the latest.
+    #[prost(message, repeated, tag = "4")]
+    pub assigned: ::prost::alloc::vec::Vec<TopicPartitions>,
+}
+/// Some partitions of a topic.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TopicPartitions {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(uint32, repeated, tag = "2")]
+    pub partitions: ::prost::alloc::vec::Vec<u32>,
+}
+/// How a consumer's call sets up a group that does not exist yet.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NewGroup {
+    #[prost(message, optional, tag = "1")]
+    pub settings: ::core::option::Option<GroupSettings>,
+    /// Where it starts. Unset means the start, or the end for an ephemeral group.
+    #[prost(message, optional, tag = "2")]
+    pub from: ::core::option::Option<Position>,
+    /// The group is deleted when its last consumer goes.
+    #[prost(bool, tag = "3")]
+    pub ephemeral: bool,
+}
+/// Each list is one thing to do with records. `retry`, `reject` and `release` are applied before `done`.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct AckRequest {
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    /// Optional, except with `leave`. If it is set, other consumers' receipts are refused.
+    #[prost(string, tag = "2")]
+    pub consumer: ::prost::alloc::string::String,
+    /// Finished: never deliver these again. In `ordered` and `broadcast` groups this also finishes
+    /// the earlier records of the partition that the consumer holds.
+    #[prost(message, repeated, tag = "3")]
+    pub done: ::prost::alloc::vec::Vec<Receipt>,
+    /// Failed: count an attempt and deliver them again later. In `ordered` and `broadcast` groups only the first
+    /// counts, and the consumer loses the later records that it holds of that partition: they follow it again.
+    #[prost(message, repeated, tag = "4")]
+    pub retry: ::prost::alloc::vec::Vec<Failure>,
+    /// Hopeless: dead-letter them now.
+    #[prost(message, repeated, tag = "5")]
+    pub reject: ::prost::alloc::vec::Vec<Failure>,
+    /// Not begun: deliver them again at once, with no attempt counted. In `ordered` and `broadcast` groups
+    /// the later records of the partition go back with them.
+    #[prost(message, repeated, tag = "6")]
+    pub release: ::prost::alloc::vec::Vec<Receipt>,
+    /// Still at work: start these leases anew.
+    #[prost(message, repeated, tag = "7")]
+    pub extend: ::prost::alloc::vec::Vec<Receipt>,
+    /// How long `extend` makes them last, up to 12 h. 0 means the group's `lease_ms`.
+    #[prost(uint64, tag = "8")]
+    pub extend_ms: u64,
+    /// Afterwards, release all else that the consumer holds, take it out of the group and end its stream.
+    #[prost(bool, tag = "9")]
+    pub leave: bool,
+}
+/// Records that a consumer could not handle.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Failure {
+    #[prost(message, optional, tag = "1")]
+    pub receipt: ::core::option::Option<Receipt>,
+    /// Why, for `DescribeGroup` and the dead letter. The first 1,024 bytes are kept.
+    #[prost(string, tag = "2")]
+    pub error: ::prost::alloc::string::String,
+    /// For a retry: how long to wait, up to 366 days. Unset, the group's back-off says.
+    #[prost(uint64, optional, tag = "3")]
+    pub delay_ms: ::core::option::Option<u64>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AckResponse {
+    /// How many records this call settled or extended.
+    #[prost(uint64, tag = "1")]
+    pub settled: u64,
+    /// How many of the named records had been settled before. Nothing changed for them.
+    #[prost(uint64, tag = "2")]
+    pub repeated: u64,
+}
+/// What can be set on a group. An unset field means the default in a new group, and no change in `AlterGroup`.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GroupSettings {
+    /// A live group can change among `ordered`, `shared` and `keyed`, and keeps its positions.
+    #[prost(enumeration = "GroupMode", tag = "1")]
+    pub mode: i32,
+    /// How long a lease lasts: 100 ms to 12 h, by default 30 s.
+    #[prost(uint64, optional, tag = "2")]
+    pub lease_ms: ::core::option::Option<u64>,
+    /// The wait after each failed attempt; the last one repeats. At most 100.
+    /// By default delay levels 3 to 18: 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h.
+    #[prost(uint64, repeated, tag = "3")]
+    pub backoff_ms: ::prost::alloc::vec::Vec<u64>,
+    /// A record is dead-lettered when this many attempts have failed; 0 means never.
+    /// By default 17 in `shared` mode, and never in the others.
+    #[prost(uint32, optional, tag = "4")]
+    pub max_attempts: ::core::option::Option<u32>,
+    /// By default `<group>.dlq`. It is created if it does not exist. A dead letter keeps its key, value and headers,
+    /// and gains the headers `stratalog-dead-` + `reason`, `group`, `topic`, `partition`, `offset`, `attempts`, `error`.
+    #[prost(string, optional, tag = "5")]
+    pub dead_letter_topic: ::core::option::Option<::prost::alloc::string::String>,
+    /// Records are dead-lettered this long after they entered their topic, or after their own `ttl_ms`
+    /// if that is shorter. 0, the default, means no limit.
+    #[prost(uint64, optional, tag = "6")]
+    pub ttl_ms: ::core::option::Option<u64>,
+    /// The most unfinished records, over all partitions. 0, the default, means no limit.
+    #[prost(uint64, optional, tag = "7")]
+    pub max_backlog: ::core::option::Option<u64>,
+    #[prost(enumeration = "Overflow", tag = "8")]
+    pub overflow: i32,
+    /// A paused group leases nothing. What is leased can still be settled.
+    #[prost(bool, optional, tag = "9")]
+    pub paused: ::core::option::Option<bool>,
+}
+/// A group and its settings.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Group {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Never reused: a group that is deleted and created again has a new one.
+    #[prost(uint64, tag = "2")]
+    pub id: u64,
+    #[prost(string, repeated, tag = "3")]
+    pub topics: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Every field is set, to the value in force.
+    #[prost(message, optional, tag = "4")]
+    pub settings: ::core::option::Option<GroupSettings>,
+    #[prost(bool, tag = "5")]
+    pub ephemeral: bool,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CreateGroupRequest {
+    /// 1 to 245 of `a-z A-Z 0-9 . _ -`, not starting with `__`.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// At least one.
+    #[prost(string, repeated, tag = "2")]
+    pub topics: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(message, optional, tag = "3")]
+    pub settings: ::core::option::Option<GroupSettings>,
+    /// Where it starts. Unset means the start, or the end for an ephemeral group.
+    #[prost(message, optional, tag = "4")]
+    pub from: ::core::option::Option<Position>,
+    /// The group is deleted when its last consumer goes, or if none comes within `lease_ms`.
+    #[prost(bool, tag = "5")]
+    pub ephemeral: bool,
+    /// Succeed, and change nothing, if the group exists.
+    #[prost(bool, tag = "6")]
+    pub if_not_exists: bool,
+    /// Any value unique to this call. Sent again with it, the call succeeds instead of finding its own group in the way.
+    #[prost(string, tag = "7")]
+    pub request_id: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CreateGroupResponse {
+    #[prost(message, optional, tag = "1")]
+    pub group: ::core::option::Option<Group>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListGroupsRequest {
+    /// Only the groups that read this topic.
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListGroupsResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub groups: ::prost::alloc::vec::Vec<GroupSummary>,
+}
+/// A group at a glance.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GroupSummary {
+    #[prost(message, optional, tag = "1")]
+    pub group: ::core::option::Option<Group>,
+    #[prost(uint32, tag = "2")]
+    pub consumers: u32,
+    /// Unfinished records, leased ones included. In a `broadcast` group, those of the name furthest behind.
+    #[prost(uint64, tag = "3")]
+    pub lag: u64,
+    /// Set if the group's leader did not answer: when it last did, in Unix milliseconds.
+    #[prost(uint64, optional, tag = "4")]
+    pub stale_since_ms: ::core::option::Option<u64>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DescribeGroupRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DescribeGroupResponse {
+    #[prost(message, optional, tag = "1")]
+    pub group: ::core::option::Option<Group>,
+    /// As in `GroupSummary`.
+    #[prost(uint64, tag = "2")]
+    pub lag: u64,
+    #[prost(message, repeated, tag = "3")]
+    pub consumers: ::prost::alloc::vec::Vec<Consumer>,
+    #[prost(message, repeated, tag = "4")]
+    pub partitions: ::prost::alloc::vec::Vec<GroupPartition>,
+    /// The oldest 100 of the records that have failed, or that have others of their key waiting behind them.
+    #[prost(message, repeated, tag = "5")]
+    pub blockers: ::prost::alloc::vec::Vec<Blocker>,
+    /// What holds the group up, for people. Empty when nothing does.
+    #[prost(string, repeated, tag = "6")]
+    pub stalls: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Records that were dead-lettered since the group was created.
+    #[prost(uint64, tag = "7")]
+    pub dead_lettered: u64,
+    /// Records that retention or a trim deleted before the group had finished with them.
+    #[prost(uint64, tag = "8")]
+    pub lost: u64,
+}
+/// A member of a group.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Consumer {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// It uses `Subscribe`, not `Receive`.
+    #[prost(bool, tag = "2")]
+    pub streaming: bool,
+    /// How many records it holds.
+    #[prost(uint64, tag = "3")]
+    pub leased: u64,
+    /// How long ago it last settled a record, or began to hold some.
+    #[prost(uint64, tag = "4")]
+    pub idle_ms: u64,
+    #[prost(message, repeated, tag = "5")]
+    pub assigned: ::prost::alloc::vec::Vec<TopicPartitions>,
+}
+/// How far a group is in one partition.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GroupPartition {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    /// The owner in `ordered` mode, and whose position this is in `broadcast` mode.
+    #[prost(string, tag = "3")]
+    pub consumer: ::prost::alloc::string::String,
+    /// Every record before this offset is finished.
+    #[prost(uint64, tag = "4")]
+    pub committed_offset: u64,
+    #[prost(uint64, tag = "5")]
+    pub end_offset: u64,
+    /// Unfinished records, and how many of them are leased, and how many wait for a retry.
+    #[prost(uint64, tag = "6")]
+    pub lag: u64,
+    #[prost(uint64, tag = "7")]
+    pub leased: u64,
+    #[prost(uint64, tag = "8")]
+    pub retrying: u64,
+    /// When the oldest unfinished record was stored, in Unix milliseconds.
+    #[prost(uint64, optional, tag = "9")]
+    pub oldest_time_ms: ::core::option::Option<u64>,
+    /// Records that retention or a trim deleted before the group had finished with them.
+    #[prost(uint64, tag = "10")]
+    pub lost: u64,
+}
+/// A record that has failed or holds others up.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Blocker {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    #[prost(uint64, tag = "3")]
+    pub offset: u64,
+    /// The first 256 bytes of its key.
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    pub key: ::core::option::Option<::prost::bytes::Bytes>,
+    /// How many attempts have failed.
+    #[prost(uint32, tag = "5")]
+    pub attempts: u32,
+    #[prost(string, tag = "6")]
+    pub last_error: ::prost::alloc::string::String,
+    /// When it is next delivered, in Unix milliseconds, if it waits for a retry.
+    #[prost(uint64, optional, tag = "7")]
+    pub retry_time_ms: ::core::option::Option<u64>,
+    /// Who holds it, if it is leased.
+    #[prost(string, tag = "8")]
+    pub consumer: ::prost::alloc::string::String,
+    /// At least this many records wait behind it.
+    #[prost(uint64, tag = "9")]
+    pub waiting: u64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AlterGroupRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "2")]
+    pub settings: ::core::option::Option<GroupSettings>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AlterGroupResponse {
+    #[prost(message, optional, tag = "1")]
+    pub group: ::core::option::Option<Group>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SeekGroupRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "2")]
+    pub to: ::core::option::Option<Position>,
+    /// Empty means all of the group's topics.
+    #[prost(string, tag = "3")]
+    pub topic: ::prost::alloc::string::String,
+    /// Empty means all of them.
+    #[prost(uint32, repeated, tag = "4")]
+    pub partitions: ::prost::alloc::vec::Vec<u32>,
+    /// In a `broadcast` group: only this name's position. Empty means everybody's.
+    #[prost(string, tag = "5")]
+    pub consumer: ::prost::alloc::string::String,
+    /// Answer with the moves, and make none.
+    #[prost(bool, tag = "6")]
+    pub dry_run: bool,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SeekGroupResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub moves: ::prost::alloc::vec::Vec<Move>,
+}
+/// How a seek changes one partition's committed offset.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Move {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    /// In a `broadcast` group: whose position this is.
+    #[prost(string, tag = "3")]
+    pub consumer: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "4")]
+    pub from_offset: u64,
+    #[prost(uint64, tag = "5")]
+    pub to_offset: u64,
+}
+/// Without `offset`, it skips every record that has failed an attempt, in the topic and partition if they are set.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SkipRecordsRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(uint32, optional, tag = "3")]
+    pub partition: ::core::option::Option<u32>,
+    /// Skip this one unfinished record, whether or not it has failed or is leased.
+    #[prost(uint64, optional, tag = "4")]
+    pub offset: ::core::option::Option<u64>,
+    /// In a `broadcast` group: only for this name.
+    #[prost(string, tag = "5")]
+    pub consumer: ::prost::alloc::string::String,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SkipRecordsResponse {
+    #[prost(uint64, tag = "1")]
+    pub skipped: u64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RedriveGroupRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Empty means any reason.
+    #[prost(enumeration = "DeadReason", repeated, tag = "2")]
+    pub reasons: ::prost::alloc::vec::Vec<i32>,
+    /// Only those dead-lettered at or after `since_ms` and before `until_ms`, in Unix milliseconds.
+    #[prost(uint64, optional, tag = "3")]
+    pub since_ms: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "4")]
+    pub until_ms: ::core::option::Option<u64>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RedriveGroupResponse {
+    #[prost(uint64, tag = "1")]
+    pub redriven: u64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeleteGroupRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// In a `broadcast` group: forget only this name and its position.
+    #[prost(string, tag = "2")]
+    pub consumer: ::prost::alloc::string::String,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeleteGroupResponse {}
+/// What a consumer holds, to the exclusion of the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum GroupMode {
+    /// `ordered` for a new group; otherwise no change.
+    Unspecified = 0,
+    /// Whole partitions, which the broker assigns. Records come in order and are acknowledged by position.
+    Ordered = 1,
+    /// Single records: the next one goes to a consumer with room for it.
+    Shared = 2,
+    /// Single records, one of each key at a time, in order. Whatever a consumer holds may be handled in parallel.
+    Keyed = 3,
+    /// Everything: each consumer name is an `ordered` group of its own.
+    Broadcast = 4,
+}
+impl GroupMode {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "GROUP_MODE_UNSPECIFIED",
+            Self::Ordered => "GROUP_MODE_ORDERED",
+            Self::Shared => "GROUP_MODE_SHARED",
+            Self::Keyed => "GROUP_MODE_KEYED",
+            Self::Broadcast => "GROUP_MODE_BROADCAST",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "GROUP_MODE_UNSPECIFIED" => Some(Self::Unspecified),
+            "GROUP_MODE_ORDERED" => Some(Self::Ordered),
+            "GROUP_MODE_SHARED" => Some(Self::Shared),
+            "GROUP_MODE_KEYED" => Some(Self::Keyed),
+            "GROUP_MODE_BROADCAST" => Some(Self::Broadcast),
+            _ => None,
+        }
+    }
+}
+/// What happens at `max_backlog`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Overflow {
+    /// REFUSE for a new group; otherwise no change.
+    Unspecified = 0,
+    /// Producers get BACKLOG_FULL. The count is approximate.
+    Refuse = 1,
+    /// The oldest waiting records of the longest partitions are dead-lettered.
+    DeadLetter = 2,
+}
+impl Overflow {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "OVERFLOW_UNSPECIFIED",
+            Self::Refuse => "OVERFLOW_REFUSE",
+            Self::DeadLetter => "OVERFLOW_DEAD_LETTER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "OVERFLOW_UNSPECIFIED" => Some(Self::Unspecified),
+            "OVERFLOW_REFUSE" => Some(Self::Refuse),
+            "OVERFLOW_DEAD_LETTER" => Some(Self::DeadLetter),
+            _ => None,
+        }
+    }
+}
+/// Why a record was dead-lettered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum DeadReason {
+    Unspecified = 0,
+    /// By a consumer, or by `SkipRecords`.
+    Rejected = 1,
+    Expired = 2,
+    Overflow = 3,
+    Attempts = 4,
+}
+impl DeadReason {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "DEAD_REASON_UNSPECIFIED",
+            Self::Rejected => "DEAD_REASON_REJECTED",
+            Self::Expired => "DEAD_REASON_EXPIRED",
+            Self::Overflow => "DEAD_REASON_OVERFLOW",
+            Self::Attempts => "DEAD_REASON_ATTEMPTS",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "DEAD_REASON_UNSPECIFIED" => Some(Self::Unspecified),
+            "DEAD_REASON_REJECTED" => Some(Self::Rejected),
+            "DEAD_REASON_EXPIRED" => Some(Self::Expired),
+            "DEAD_REASON_OVERFLOW" => Some(Self::Overflow),
+            "DEAD_REASON_ATTEMPTS" => Some(Self::Attempts),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod group_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Delivers records to groups of consumers, and administers the groups. Any node serves any call.
+    ///
+    /// A whole consumer, in Python:
+    ///
+    ///     for reply in groups.Subscribe(SubscribeRequest(group="billing", topics=["orders"])):
+    ///         for delivery in reply.deliveries:
+    ///             for record in delivery.batch.records:
+    ///                 handle(record)
+    ///             groups.Ack(AckRequest(group="billing", done=[delivery.receipt]))
+    #[derive(Debug, Clone)]
+    pub struct GroupServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl GroupServiceClient<tonic::transport::Channel> {
+        /// Attempt to create a new client by connecting to a given endpoint.
+        pub async fn connect<D>(dst: D) -> Result<Self, tonic::transport::Error>
+        where
+            D: TryInto<tonic::transport::Endpoint>,
+            D::Error: Into<StdError>,
+        {
+            let conn = tonic::transport::Endpoint::new(dst)?.connect().await?;
+            Ok(Self::new(conn))
+        }
+    }
+    impl<T> GroupServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> GroupServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            GroupServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Leases some records to a consumer, waiting for them if asked to. The leases run out after the group's
+        /// `lease_ms` unless they are extended. In `ordered` and `broadcast` groups a partition gives no more
+        /// records until its last ones are settled, so a reply that is lost on the way skips nothing.
+        pub async fn receive(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ReceiveRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ReceiveResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/Receive",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "Receive"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Leases records to a consumer as fast as it settles them. The first reply comes at once.
+        /// The stream renews its leases while the consumer settles records, and for 15 minutes while it does not.
+        /// When it closes they are lost, unless `Ack` with `leave` came first. It outlasts changes of leader.
+        pub async fn subscribe(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SubscribeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::SubscribeResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/Subscribe",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "Subscribe"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Settles leased records, and answers once that is on the disks of a majority. It is safe to send again.
+        /// If a receipt is stale or foreign the call fails with LEASE_LOST, and the error's `refused` lists those
+        /// receipts: they changed nothing, and the others took effect.
+        pub async fn ack(
+            &mut self,
+            request: impl tonic::IntoRequest<super::AckRequest>,
+        ) -> std::result::Result<tonic::Response<super::AckResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/Ack",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "Ack"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Answers once the group's topics keep their records for it, and its dead-letter topic exists.
+        pub async fn create_group(
+            &mut self,
+            request: impl tonic::IntoRequest<super::CreateGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CreateGroupResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/CreateGroup",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "CreateGroup"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Every group and its lag. It works without a majority, from what the node last knew.
+        pub async fn list_groups(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListGroupsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListGroupsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/ListGroups",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "ListGroups"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// A group's settings, consumers and positions, and what holds it up.
+        pub async fn describe_group(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DescribeGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DescribeGroupResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/DescribeGroup",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "DescribeGroup"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Changes the settings that are set, and leaves the others. Consumers stay connected.
+        pub async fn alter_group(
+            &mut self,
+            request: impl tonic::IntoRequest<super::AlterGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AlterGroupResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/AlterGroup",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "AlterGroup"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Moves the group: everything before the position is finished, and everything from it on is delivered.
+        /// Leases and attempt counts in those partitions are dropped.
+        pub async fn seek_group(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SeekGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SeekGroupResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/SeekGroup",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "SeekGroup"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Dead-letters records that hold the group up.
+        pub async fn skip_records(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SkipRecordsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SkipRecordsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/SkipRecords",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "SkipRecords"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Delivers the group's dead letters again, to this group alone. Each dead letter is redriven once.
+        pub async fn redrive_group(
+            &mut self,
+            request: impl tonic::IntoRequest<super::RedriveGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::RedriveGroupResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/RedriveGroup",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "RedriveGroup"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Forgets the group and ends its streams. Its dead-letter topic stays.
+        pub async fn delete_group(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DeleteGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeleteGroupResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.GroupService/DeleteGroup",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.GroupService", "DeleteGroup"));
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod group_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with GroupServiceServer.
+    #[async_trait]
+    pub trait GroupService: std::marker::Send + std::marker::Sync + 'static {
+        /// Leases some records to a consumer, waiting for them if asked to. The leases run out after the group's
+        /// `lease_ms` unless they are extended. In `ordered` and `broadcast` groups a partition gives no more
+        /// records until its last ones are settled, so a reply that is lost on the way skips nothing.
+        async fn receive(
+            &self,
+            request: tonic::Request<super::ReceiveRequest>,
+        ) -> std::result::Result<tonic::Response<super::ReceiveResponse>, tonic::Status>;
+        /// Server streaming response type for the Subscribe method.
+        type SubscribeStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::SubscribeResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Leases records to a consumer as fast as it settles them. The first reply comes at once.
+        /// The stream renews its leases while the consumer settles records, and for 15 minutes while it does not.
+        /// When it closes they are lost, unless `Ack` with `leave` came first. It outlasts changes of leader.
+        async fn subscribe(
+            &self,
+            request: tonic::Request<super::SubscribeRequest>,
+        ) -> std::result::Result<tonic::Response<Self::SubscribeStream>, tonic::Status>;
+        /// Settles leased records, and answers once that is on the disks of a majority. It is safe to send again.
+        /// If a receipt is stale or foreign the call fails with LEASE_LOST, and the error's `refused` lists those
+        /// receipts: they changed nothing, and the others took effect.
+        async fn ack(
+            &self,
+            request: tonic::Request<super::AckRequest>,
+        ) -> std::result::Result<tonic::Response<super::AckResponse>, tonic::Status>;
+        /// Answers once the group's topics keep their records for it, and its dead-letter topic exists.
+        async fn create_group(
+            &self,
+            request: tonic::Request<super::CreateGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CreateGroupResponse>,
+            tonic::Status,
+        >;
+        /// Every group and its lag. It works without a majority, from what the node last knew.
+        async fn list_groups(
+            &self,
+            request: tonic::Request<super::ListGroupsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListGroupsResponse>,
+            tonic::Status,
+        >;
+        /// A group's settings, consumers and positions, and what holds it up.
+        async fn describe_group(
+            &self,
+            request: tonic::Request<super::DescribeGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DescribeGroupResponse>,
+            tonic::Status,
+        >;
+        /// Changes the settings that are set, and leaves the others. Consumers stay connected.
+        async fn alter_group(
+            &self,
+            request: tonic::Request<super::AlterGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AlterGroupResponse>,
+            tonic::Status,
+        >;
+        /// Moves the group: everything before the position is finished, and everything from it on is delivered.
+        /// Leases and attempt counts in those partitions are dropped.
+        async fn seek_group(
+            &self,
+            request: tonic::Request<super::SeekGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SeekGroupResponse>,
+            tonic::Status,
+        >;
+        /// Dead-letters records that hold the group up.
+        async fn skip_records(
+            &self,
+            request: tonic::Request<super::SkipRecordsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SkipRecordsResponse>,
+            tonic::Status,
+        >;
+        /// Delivers the group's dead letters again, to this group alone. Each dead letter is redriven once.
+        async fn redrive_group(
+            &self,
+            request: tonic::Request<super::RedriveGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::RedriveGroupResponse>,
+            tonic::Status,
+        >;
+        /// Forgets the group and ends its streams. Its dead-letter topic stays.
+        async fn delete_group(
+            &self,
+            request: tonic::Request<super::DeleteGroupRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeleteGroupResponse>,
+            tonic::Status,
+        >;
+    }
+    /// Delivers records to groups of consumers, and administers the groups. Any node serves any call.
+    ///
+    /// A whole consumer, in Python:
+    ///
+    ///     for reply in groups.Subscribe(SubscribeRequest(group="billing", topics=["orders"])):
+    ///         for delivery in reply.deliveries:
+    ///             for record in delivery.batch.records:
+    ///                 handle(record)
+    ///             groups.Ack(AckRequest(group="billing", done=[delivery.receipt]))
+    #[derive(Debug)]
+    pub struct GroupServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> GroupServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for GroupServiceServer<T>
+    where
+        T: GroupService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/stratalog.v1.GroupService/Receive" => {
+                    #[allow(non_camel_case_types)]
+                    struct ReceiveSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::ReceiveRequest>
+                    for ReceiveSvc<T> {
+                        type Response = super::ReceiveResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ReceiveRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::receive(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ReceiveSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/Subscribe" => {
+                    #[allow(non_camel_case_types)]
+                    struct SubscribeSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::ServerStreamingService<super::SubscribeRequest>
+                    for SubscribeSvc<T> {
+                        type Response = super::SubscribeResponse;
+                        type ResponseStream = T::SubscribeStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SubscribeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::subscribe(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SubscribeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/Ack" => {
+                    #[allow(non_camel_case_types)]
+                    struct AckSvc<T: GroupService>(pub Arc<T>);
+                    impl<T: GroupService> tonic::server::UnaryService<super::AckRequest>
+                    for AckSvc<T> {
+                        type Response = super::AckResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::AckRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::ack(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = AckSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/CreateGroup" => {
+                    #[allow(non_camel_case_types)]
+                    struct CreateGroupSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::CreateGroupRequest>
+                    for CreateGroupSvc<T> {
+                        type Response = super::CreateGroupResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::CreateGroupRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::create_group(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = CreateGroupSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/ListGroups" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListGroupsSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::ListGroupsRequest>
+                    for ListGroupsSvc<T> {
+                        type Response = super::ListGroupsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListGroupsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::list_groups(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListGroupsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/DescribeGroup" => {
+                    #[allow(non_camel_case_types)]
+                    struct DescribeGroupSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::DescribeGroupRequest>
+                    for DescribeGroupSvc<T> {
+                        type Response = super::DescribeGroupResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DescribeGroupRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::describe_group(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DescribeGroupSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/AlterGroup" => {
+                    #[allow(non_camel_case_types)]
+                    struct AlterGroupSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::AlterGroupRequest>
+                    for AlterGroupSvc<T> {
+                        type Response = super::AlterGroupResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::AlterGroupRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::alter_group(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = AlterGroupSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/SeekGroup" => {
+                    #[allow(non_camel_case_types)]
+                    struct SeekGroupSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::SeekGroupRequest>
+                    for SeekGroupSvc<T> {
+                        type Response = super::SeekGroupResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SeekGroupRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::seek_group(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SeekGroupSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/SkipRecords" => {
+                    #[allow(non_camel_case_types)]
+                    struct SkipRecordsSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::SkipRecordsRequest>
+                    for SkipRecordsSvc<T> {
+                        type Response = super::SkipRecordsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SkipRecordsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::skip_records(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SkipRecordsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/RedriveGroup" => {
+                    #[allow(non_camel_case_types)]
+                    struct RedriveGroupSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::RedriveGroupRequest>
+                    for RedriveGroupSvc<T> {
+                        type Response = super::RedriveGroupResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::RedriveGroupRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::redrive_group(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = RedriveGroupSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.GroupService/DeleteGroup" => {
+                    #[allow(non_camel_case_types)]
+                    struct DeleteGroupSvc<T: GroupService>(pub Arc<T>);
+                    impl<
+                        T: GroupService,
+                    > tonic::server::UnaryService<super::DeleteGroupRequest>
+                    for DeleteGroupSvc<T> {
+                        type Response = super::DeleteGroupResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DeleteGroupRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as GroupService>::delete_group(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DeleteGroupSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for GroupServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "stratalog.v1.GroupService";
+    impl<T> tonic::server::NamedService for GroupServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
     }
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
