@@ -1,0 +1,70 @@
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+
+/** The seeded records and their checksum, as benches/README.md defines them. */
+final class Payloads {
+  private static final int POOL_BYTES = 1 << 20;
+  private static final long GOLDEN = 0x9e3779b97f4a7c15L;
+  private static final VarHandle WORDS =
+      MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
+
+  private final byte[] pool;
+  // Reused for every record: the producer has copied both by the time `send` returns.
+  final byte[] key;
+  final byte[] value;
+
+  Payloads(Job job) {
+    key = job.has("keyed") ? new byte[Long.BYTES] : null;
+    value = new byte[(int) job.number("size")];
+    pool = new byte[POOL_BYTES + value.length + Long.BYTES];
+    long state = job.number("seed");
+    for (int at = 0; at + Long.BYTES <= pool.length; at += Long.BYTES) {
+      state += GOLDEN;
+      WORDS.set(pool, at, mix(state));
+    }
+  }
+
+  /** Makes `key` and `value` those of the record with this number. */
+  void load(long number) {
+    System.arraycopy(pool, (int) (number * GOLDEN & (POOL_BYTES - 1)), value, 0, value.length);
+    if (key != null) {
+      WORDS.set(key, 0, number);
+    }
+  }
+
+  long checksumOfFirst(long records) {
+    ByteBuffer keyView = key == null ? null : ByteBuffer.wrap(key);
+    ByteBuffer valueView = ByteBuffer.wrap(value);
+    long checksum = 0;
+    for (long number = 0; number < records; number++) {
+      load(number);
+      checksum += digest(keyView, valueView);
+    }
+    return checksum;
+  }
+
+  static long digest(ByteBuffer key, ByteBuffer value) {
+    return mix(sum(value) + (key == null ? 0 : sum(key) * GOLDEN));
+  }
+
+  private static long sum(ByteBuffer buffer) {
+    byte[] bytes = buffer.array();
+    int at = buffer.arrayOffset() + buffer.position();
+    int end = at + buffer.remaining();
+    long sum = buffer.remaining();
+    for (; at <= end - Long.BYTES; at += Long.BYTES) {
+      sum += (long) WORDS.get(bytes, at);
+    }
+    for (; at < end; at++) {
+      sum += bytes[at] & 0xff;
+    }
+    return sum;
+  }
+
+  private static long mix(long word) {
+    word = (word ^ (word >>> 32)) * GOLDEN;
+    return word ^ (word >>> 29);
+  }
+}

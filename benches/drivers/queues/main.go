@@ -1,0 +1,132 @@
+// Drives NATS JetStream and RabbitMQ. benches/README.md defines the arguments, records and result.
+package main
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"strings"
+	"time"
+)
+
+const (
+	poolBytes = 1 << 20
+	golden    = 0x9e3779b97f4a7c15
+	// Unconfirmed writes, and unacknowledged deliveries.
+	inFlight = 10000
+	patience = 60 * time.Second
+)
+
+var (
+	servers  = flag.String("server", "", "the nodes' addresses")
+	topic    = flag.String("topic", "", "the stream or queue")
+	replicas = flag.Int("replicas", 1, "copies of a new topic")
+	size     = flag.Int("size", 100, "bytes in a record")
+	seed     = flag.Uint64("seed", 0, "chooses the records")
+	records  = flag.Uint64("records", 0, "how many to write or read")
+)
+
+// A broker's methods return once the broker has confirmed all that they did.
+type broker interface {
+	create() error
+	remove() error
+	produce(run *tally, next func() []byte)
+	consume(run *tally)
+}
+
+// A tally counts the records of a run.
+type tally struct {
+	start    time.Time
+	records  uint64
+	checksum uint64
+}
+
+func (run *tally) add(value []byte) {
+	if run.records == 0 {
+		run.start = time.Now()
+	}
+	run.records++
+	sum := uint64(len(value))
+	for ; len(value) >= 8; value = value[8:] {
+		sum += binary.LittleEndian.Uint64(value)
+	}
+	for _, last := range value {
+		sum += uint64(last)
+	}
+	run.checksum += mix(sum)
+}
+
+func (run *tally) wantsMore() bool { return run.records < *records }
+
+func mix(word uint64) uint64 {
+	word = (word ^ word>>32) * golden
+	return word ^ word>>29
+}
+
+func payloads(run *tally) func() []byte {
+	var pool []byte
+	for state := *seed + golden; len(pool) < poolBytes+*size; state += golden {
+		pool = binary.LittleEndian.AppendUint64(pool, mix(state))
+	}
+	return func() []byte {
+		value := pool[run.records*golden%poolBytes:][:*size]
+		run.add(value)
+		return value
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// persist tries until a cluster that is still forming lets the attempt succeed.
+func persist(attempt func() error) {
+	err := attempt()
+	for end := time.Now().Add(patience); err != nil && time.Now().Before(end); err = attempt() {
+		time.Sleep(100 * time.Millisecond)
+	}
+	check(err)
+}
+
+func main() {
+	// The harness passes these to every driver. Neither broker has batches, keys or modes.
+	for _, unused := range []string{"batch-bytes", "in-flight-bytes", "duration", "group", "mode"} {
+		flag.String(unused, "", "ignored")
+	}
+	if len(os.Args) < 3 {
+		log.Fatal("usage: queues nats|rabbitmq ACTION [OPTIONS]")
+	}
+	check(flag.CommandLine.Parse(os.Args[3:]))
+	nodes := strings.Split(*servers, ",")
+	target := map[string]broker{"nats": jetStream{nodes}, "rabbitmq": rabbit{nodes}}[os.Args[1]]
+
+	var run tally
+	switch os.Args[2] {
+	case "create-topic":
+		persist(target.create)
+	case "delete-topic":
+		persist(target.remove)
+	case "produce":
+		target.produce(&run, payloads(&run))
+	case "consume":
+		target.consume(&run)
+	default:
+		log.Fatalf("unknown action %s", os.Args[2])
+	}
+	check(json.NewEncoder(os.Stdout).Encode(map[string]any{
+		"records":  run.records,
+		"failed":   0,
+		"seconds":  time.Since(run.start).Seconds(),
+		"checksum": fmt.Sprintf("%016x", run.checksum),
+	}))
+}

@@ -1,0 +1,1 @@
+"""Runs Stratalog and its peers side by side. docs/benchmarks.md gives the method."""

@@ -1,0 +1,90 @@
+"""Runs Stratalog and its peers side by side on loopback, and prints how they compare."""
+
+import argparse
+import signal
+import sys
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+
+from . import tables
+from .install import ROOT, WORK
+from .report import Report
+from .runner import Product, Runner
+from .scenario import FULL_SECONDS
+from .systems.kafka import Kafka
+from .systems.nats import Nats
+from .systems.rabbitmq import RabbitMq
+from .systems.stratalog import Stratalog
+from .workloads import SUITES
+
+PEERS: dict[str, Product] = {
+    "kafka": Kafka,
+    "kafka-sync": Kafka,
+    "nats": Nats,
+    "rabbitmq": RabbitMq,
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python3 -m benches.harness", description=__doc__)
+    add = parser.add_argument
+    add(
+        "workloads",
+        nargs="*",
+        default=["*"],
+        help=f"suites ({', '.join(SUITES)}), workloads, or patterns such as '*-1-node'",
+    )
+    add("--system", action="append", choices=["stratalog", *PEERS], help="only these; repeatable")
+    add("--repeats", type=int, default=5, help="runs of each workload; 0 only shows the report")
+    add("--seconds", type=float, default=FULL_SECONDS, help="length of a run; data scales with it")
+    add("--stratalog", type=Path, default=ROOT / "target/release/stratalog", help="the binary")
+    add("--report", type=Path, default=WORK / "report.json", help="the report to merge into")
+    add("--write-docs", action="store_true", help="put the tables into docs/benchmarks.md")
+    add("--list", action="store_true", help="name the workloads and their systems, and stop")
+    return parser
+
+
+def main() -> int:
+    arguments = parser().parse_args()
+    named = [
+        (scenario, {suite, *(row.workload for row in scenario.rows)})
+        for suite, scenarios in SUITES.items()
+        for scenario in scenarios
+    ]
+    for pattern in arguments.workloads:
+        if not any(fnmatch(name, pattern) for _, names in named for name in names):
+            parser().error(f"no workload matches '{pattern}'; see --list")
+    chosen = [
+        (scenario, system)
+        for scenario, names in named
+        if any(fnmatch(name, pattern) for name in names for pattern in arguments.workloads)
+        for system in scenario.systems
+        if not arguments.system or system in arguments.system
+    ]
+    if arguments.list:
+        listed = (f"{row.workload} {system}" for s, system in chosen for row in s.rows)
+        print(*dict.fromkeys(listed), sep="\n")
+        return 0
+
+    report = Report(arguments.report)
+    ours: Product = partial(Stratalog, arguments.stratalog.resolve())
+    products = {"stratalog": ours, **PEERS}
+    runner = Runner(products, report, arguments.repeats, arguments.seconds)
+    if arguments.repeats > 0:
+        # As an exception, so that the brokers are stopped on the way out.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        runner.run(chosen)
+
+    shown = {
+        suite: tables.table(report, [row for scenario in scenarios for row in scenario.rows])
+        for suite, scenarios in SUITES.items()
+    }
+    print(*filter(None, shown.values()), sep="\n", end="")
+    if arguments.write_docs:
+        tables.write_into(ROOT / "docs/benchmarks.md", shown)
+    return 1 if runner.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

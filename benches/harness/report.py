@@ -1,0 +1,53 @@
+"""The report: a JSON list with the median and range of each workload, system and metric."""
+
+import json
+import statistics
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .scenario import Reading, Session
+
+
+@dataclass(frozen=True)
+class Entry:
+    workload: str
+    system: str
+    metric: str
+    value: float
+    min: float
+    max: float
+    runs: int
+    # Which client was the better one, where a system has several.
+    client: str | None
+
+
+class Report:
+    """Starts from the file's entries, so that a partial run replaces only what it measures."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        stored = json.loads(path.read_text()) if path.exists() else []
+        self.entries = [Entry(**entry) for entry in stored]
+
+    def forget(self, system: str, workloads: Collection[str]) -> None:
+        self.entries = [
+            entry
+            for entry in self.entries
+            if entry.system != system or entry.workload not in workloads
+        ]
+
+    def add(self, session: Session, readings: Sequence[Reading]) -> None:
+        for workload, metrics in readings[0].items():
+            client = session.clients.get(workload) if len(session.cluster.clients) > 1 else None
+            for metric in metrics:
+                runs = [reading[workload][metric] for reading in readings]
+                figures = statistics.median(runs), min(runs), max(runs), len(runs)
+                self.entries.append(Entry(workload, session.system, metric, *figures, client))
+
+    def by_system(self, workload: str, metric: str) -> dict[str, Entry]:
+        return {e.system: e for e in self.entries if (e.workload, e.metric) == (workload, metric)}
+
+    def save(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(json.dumps([asdict(entry) for entry in self.entries], indent=1) + "\n")

@@ -1,0 +1,124 @@
+"""Runs scenarios: one cluster at a time, with clusters and each repeat's runs in shuffled order."""
+
+import random
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+from .processes import Failure
+from .report import Report
+from .scenario import RATE, Reading, Scenario, Session, bulk, writing
+from .systems.cluster import Cluster, Shape
+
+Product = Callable[[Shape], Cluster]
+
+
+class Series:
+    """The repeats of one scenario on one system."""
+
+    def __init__(self, scenario: Scenario, session: Session) -> None:
+        self.scenario = scenario
+        self.session = session
+        self.readings: list[Reading] = []
+        self.failed = False
+        self._repeats: Iterator[Reading] = scenario.repeats(session)
+
+    def rehearse(self) -> None:
+        """Runs each client for half the usual time, and keeps the best one for each workload."""
+        session, rows = self.session, self.scenario.rows
+        trials = {}
+        session.seconds /= 2
+        for client in session.cluster.clients[: 1 if self.scenario.only_first_client else None]:
+            session.clients = {row.workload: client for row in rows}
+            trials[client] = self._run(f"trial of {client}")
+        session.seconds *= 2
+        # In reverse, so that a workload's first row decides.
+        for row in reversed(rows):
+            figures = {client: trial[row.workload][row.metric] for client, trial in trials.items()}
+            best = max if row.metric == RATE else min
+            session.clients[row.workload] = best(figures, key=figures.__getitem__)
+
+    def repeat(self) -> None:
+        self.readings.append(self._run(f"run {len(self.readings) + 1}"))
+
+    def _run(self, label: str) -> Reading:
+        start = time.monotonic()
+        figures = next(self._repeats)
+        shown = ", ".join(
+            f"{row.workload} {figures[row.workload][row.metric]:,.6g}" for row in self.scenario.rows
+        )
+        progress(f"  {self.session.system}, {label} ({time.monotonic() - start:.1f} s): {shown}")
+        return figures
+
+
+@dataclass
+class Runner:
+    products: Mapping[str, Product]
+    report: Report
+    repeats: int
+    seconds: float
+    failures: int = 0
+
+    def run(self, chosen: Iterable[tuple[Scenario, str]]) -> None:
+        clusters: dict[tuple[Product, Shape], list[tuple[Scenario, str]]] = defaultdict(list)
+        for scenario, system in chosen:
+            clusters[self.products[system], scenario.shape].append((scenario, system))
+            self.report.forget(system, {row.workload for row in scenario.rows})
+        for product, shape in random.sample(list(clusters), len(clusters)):
+            start = time.monotonic()
+            try:
+                with closing(product(shape)) as cluster:
+                    progress(f"{cluster.name}: starting")
+                    self._run_on(cluster, clusters[product, shape])
+                    progress(f"{cluster.name}: done in {time.monotonic() - start:.0f} s")
+            except Failure as failure:
+                self._fail(failure)
+
+    def _run_on(self, cluster: Cluster, chosen: list[tuple[Scenario, str]]) -> None:
+        cluster.reset()
+        cluster.start()
+        if any(scenario.rehearsed for scenario, _ in chosen):
+            warm_up(Session(cluster, cluster.product, self.seconds))
+        every = [Series(s, Session(cluster, system, self.seconds)) for s, system in chosen]
+        for last in (False, True):
+            together = [series for series in every if series.scenario.last == last]
+            self._each([s for s in together if s.scenario.rehearsed], Series.rehearse)
+            for _ in range(self.repeats):
+                self._each(together, Series.repeat)
+            for series in together:
+                if not series.failed:
+                    self.report.add(series.session, series.readings)
+            self.report.save()
+
+    def _each(self, together: list[Series], step: Callable[[Series], None]) -> None:
+        for series in random.sample(together, len(together)):
+            try:
+                if not series.failed:
+                    step(series)
+            except Failure as failure:
+                series.failed = True
+                self._fail(f"{series.scenario.rows[0].workload}: {failure}")
+
+    def _fail(self, why: object) -> None:
+        self.failures += 1
+        progress(f"FAILED: {why}")
+
+
+def warm_up(session: Session) -> None:
+    """Gives a JIT-compiled broker and its client many small requests, and then large ones."""
+    cluster = session.cluster
+    end = time.monotonic() + session.scaled(1000) / 1000 * cluster.warm_up_seconds * len(
+        cluster.nodes
+    )
+    while time.monotonic() < end:
+        with session.topic(partitions=6) as topic:
+            single = session.drive("latency", writing(topic, 100, duration=session.duration))
+            batched = session.drive("produce", bulk(topic, 100, 10**7, session.duration))
+            session.read_back(topic, single, batched)
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

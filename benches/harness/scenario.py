@@ -1,0 +1,137 @@
+"""What a workload is written with: the rows it fills, and a session on a started cluster."""
+
+import os
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from .processes import Failure, Usage
+from .systems.cluster import Cluster, Options, Result, Shape
+
+RATE = "records_per_second"
+FULL_SECONDS = 2.0
+MIB = 1 << 20
+
+Metrics = dict[str, float]
+# One repeat's figures, by workload.
+Reading = Mapping[str, Metrics]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure that the tables show. A rate is better high, and anything else low."""
+
+    workload: str
+    metric: str = RATE
+    # Another workload of Stratalog's that this one is held against.
+    baseline: str | None = None
+    # The workload whose peers this one is held against, if not its own.
+    peers: str | None = None
+
+
+@dataclass
+class Session:
+    """One system on a started cluster, as one scenario sees it."""
+
+    cluster: Cluster
+    system: str
+    # How long a run lasts. Amounts of data shrink with it.
+    seconds: float
+    clients: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def duration(self) -> str:
+        return f"{self.seconds * 1000:.0f}ms"
+
+    def scaled(self, amount: int) -> int:
+        return max(1, round(amount * self.seconds / FULL_SECONDS))
+
+    def drive(self, action: str, options: Options, workload: str = "") -> Result:
+        """Runs a driver, with the client chosen for the workload."""
+        client = self.clients.get(workload, self.cluster.clients[0])
+        result = self.cluster.drive(client, action, options)
+        if result["failed"]:
+            raise Failure(f"{action}: {result['failed']} records failed")
+        return result
+
+    def measure(self, job: Callable[[], Result], size: int = 0) -> tuple[Result, Metrics]:
+        """Runs a job, and returns its rate and cost. `size` is that of the records it writes."""
+        before = Usage.of(self.cluster.nodes)
+        result = job()
+        after = Usage.of(self.cluster.nodes)
+        records, nodes = result["records"], len(self.cluster.nodes)
+        if not records:
+            raise Failure("the driver moved no records")
+        metrics = {
+            RATE: records / result["seconds"],
+            "broker_cpu_us_per_record": (after.cpu_seconds - before.cpu_seconds) * 1e6 / records,
+            "memory_mib": after.anonymous_mib / nodes,
+        }
+        if size:
+            written = after.disk_bytes - before.disk_bytes
+            metrics["disk_bytes_per_byte"] = written / (records * size * nodes)
+        return result, metrics
+
+    def rate(self, workload: str, action: str, options: Options) -> tuple[Result, Metrics]:
+        size = int(options.get("size", 0))
+        return self.measure(lambda: self.drive(action, options, workload), size)
+
+    @contextmanager
+    def topic(self, partitions: int) -> Iterator[str]:
+        """A topic for one run, which leaves the disk nothing to do during the next."""
+        name = f"bench{random.getrandbits(32):08x}"
+        self.cluster.create_topic(name, partitions, self.system)
+        os.sync()
+        yield name
+        self.cluster.delete_topic(name)
+
+    def read_back(self, topic: str, *written: Result) -> None:
+        """Checks, off the clock, that the topic's new records are the ones written."""
+        check(self.drive("consume", reading(topic, *written)), *written)
+
+
+def writing(topic: str, size: int, **more: Any) -> Options:
+    """The options of a driver that writes, with a new seed."""
+    return {"topic": topic, "size": size, "seed": random.getrandbits(32), **more}
+
+
+def bulk(topic: str, size: int, records: int, duration: str = "150000ms", **more: Any) -> Options:
+    """The options of a batching producer, which stops at `records` or after `duration`."""
+    limits = {"batch_bytes": MIB, "in_flight_bytes": 32 * MIB}
+    return writing(topic, size, records=records, duration=duration, **(limits | more))
+
+
+def reading(topic: str, *written: Result, **more: Any) -> Options:
+    """The options of a consumer that reads on where the topic's group stopped."""
+    records = sum(result["records"] for result in written)
+    return {"topic": topic, "group": topic, "records": records, **more}
+
+
+def check(read: Result, *written: Result) -> None:
+    records = sum(result["records"] for result in written)
+    checksum = sum(int(result["checksum"], 16) for result in written) % (1 << 64)
+    if (read["records"], int(read["checksum"], 16)) != (records, checksum):
+        raise Failure(f"wrote {records} records with checksum {checksum:016x}, but read {read}")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Runs that belong together, such as writing a backlog and reading it."""
+
+    rows: tuple[Row, ...]
+    shape: Shape
+    systems: tuple[str, ...]
+    # Sets up, then yields a reading for as many repeats as are asked of it.
+    repeats: Callable[[Session], Iterator[Reading]]
+    # Whether it first runs unrecorded, to warm up and to choose clients.
+    rehearsed: bool = True
+    # Limits the clients tried, where not all of a system's can do the job.
+    only_first_client: bool = False
+    # It leaves a big topic behind, so it runs after the others that share its cluster.
+    last: bool = False
+
+
+def node_count(nodes: int) -> str:
+    return "1-node" if nodes == 1 else f"{nodes}-nodes"

@@ -1,0 +1,110 @@
+"""What the workloads need of any system: nodes on loopback, topics, and drivers."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..install import WORK
+from ..processes import LOOPBACK, Server
+
+# A driver's options and its answer, as benches/README.md defines them.
+Options = Mapping[str, str | int | bool]
+Result = dict[str, Any]
+
+
+def flags(options: Options) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in options.items()
+        if value is not False
+    ]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Scenarios with the same shape share one started cluster."""
+
+    nodes: int
+    # Set by a scenario that restarts nodes or leaves data behind, to get a cluster of its own.
+    owner: str = "shared"
+    open_files: int | None = None
+
+
+class Cluster(ABC):
+    """One product's nodes. Every topic is replicated on all of them."""
+
+    product: ClassVar[str]
+    # The benchmark uses whichever of these does best in a trial.
+    clients: ClassVar[tuple[str, ...]]
+    # How long each node's runtime needs under load to compile its hot paths.
+    warm_up_seconds: ClassVar[float] = 0
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.name = f"{self.product}-{shape.nodes}-{shape.owner}"
+        self.data = WORK / "data" / self.name
+        self.nodes: list[Server] = []
+
+    @abstractmethod
+    def configure(self) -> list[Server]:
+        """Prepares the empty `data` directory, and returns the nodes, not yet started."""
+
+    @abstractmethod
+    def await_nodes(self) -> None:
+        """Returns once the nodes have found each other."""
+
+    @abstractmethod
+    def create_topic(self, topic: str, partitions: int, system: str) -> None:
+        """Returns once the topic, which may exist, takes writes with this system's settings."""
+
+    @abstractmethod
+    def delete_topic(self, topic: str) -> None: ...
+
+    @abstractmethod
+    def drive(self, client: str, action: str, options: Options) -> Result: ...
+
+    def leader(self, topic: str) -> Server:
+        """The node that leads the topic's first partition."""
+        raise NotImplementedError
+
+    def await_replicas(self, topic: str) -> None:
+        """Returns once every replica of the topic is in sync."""
+        raise NotImplementedError
+
+    @property
+    def addresses(self) -> str:
+        return ",".join(f"{LOOPBACK}:{node.port}" for node in self.nodes)
+
+    def log(self, name: int | str) -> Path:
+        path = WORK / "logs" / f"{self.name}-{name}.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("")
+        return path
+
+    def reset(self) -> None:
+        """Leaves the nodes stopped and empty."""
+        self._remove_nodes()
+        self.data.mkdir(parents=True)
+        self.nodes = self.configure()
+
+    def start(self) -> None:
+        for node in self.nodes:
+            node.open_files = self.shape.open_files
+            node.start()
+        for node in self.nodes:
+            node.await_port()
+        self.await_nodes()
+
+    def stop(self) -> None:
+        for node in self.nodes:
+            node.stop()
+
+    def close(self) -> None:
+        self._remove_nodes()
+
+    def _remove_nodes(self) -> None:
+        self.stop()
+        shutil.rmtree(self.data, ignore_errors=True)

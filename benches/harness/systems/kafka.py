@@ -1,0 +1,177 @@
+"""Kafka in KRaft mode, as `kafka` at its default and as `kafka-sync` with `flush.messages=1`."""
+
+import json
+import subprocess
+from collections.abc import Mapping
+
+from .. import install
+from ..processes import LOOPBACK, Failure, Server, free_ports, run, wait_until
+from .cluster import Cluster, Options, Result, Shape, flags
+
+Properties = Mapping[str, str | int]
+MIB = 1 << 20
+
+# The heap of Kafka's start script, and the collector settings of its operations guide.
+BROKER_JVM = [
+    "-Xms1g",
+    "-Xmx1g",
+    "-XX:MetaspaceSize=96m",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:G1HeapRegionSize=16M",
+    "-XX:+ExplicitGCInvokesConcurrent",
+]
+DRIVER_JVM = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
+
+BROKER: Properties = {
+    "process.roles": "broker,controller",
+    "controller.listener.names": "CONTROLLER",
+    "auto.create.topics.enable": "false",
+    "socket.send.buffer.bytes": -1,
+    "socket.receive.buffer.bytes": -1,
+    "replica.socket.receive.buffer.bytes": -1,
+    "message.max.bytes": 4 * MIB,
+    "replica.fetch.max.bytes": 4 * MIB,
+    "group.share.partition.max.record.locks": 10_000,
+    "group.share.max.partition.max.record.locks": 10_000,
+    # These shorten the waits between runs.
+    "group.initial.rebalance.delay.ms": 0,
+    "group.share.heartbeat.interval.ms": 200,
+    "group.share.min.heartbeat.interval.ms": 200,
+    "log.initial.task.delay.ms": 100,
+    "log.segment.delete.delay.ms": 100,
+    "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
+    "share.coordinator.state.topic.num.partitions": 3,
+}
+
+_PRODUCER: Properties = {"acks": "all", "enable.idempotence": "true", "linger.ms": 5}
+_JAVA_PRODUCER = {**_PRODUCER, "max.request.size": 8 * MIB, "send.buffer.bytes": -1}
+_JAVA_FETCH: Properties = {
+    "max.partition.fetch.bytes": 4 * MIB,
+    "max.poll.records": 10_000,
+    "fetch.max.wait.ms": 10,
+    "receive.buffer.bytes": -1,
+}
+_JAVA_CONSUMER = {**_JAVA_FETCH, "auto.offset.reset": "earliest"}
+TUNING: Mapping[tuple[str, str], Properties] = {
+    ("java", "produce"): _JAVA_PRODUCER,
+    ("java", "latency"): {**_PRODUCER, "linger.ms": 0},
+    ("java", "consume"): _JAVA_CONSUMER,
+    ("java", "work"): {**_JAVA_FETCH, "share.acknowledgement.mode": "explicit"},
+    ("java", "transform"): {
+        **_JAVA_PRODUCER,
+        **_JAVA_CONSUMER,
+        "batch.size": MIB,
+        "enable.auto.commit": "false",
+        "isolation.level": "read_committed",
+        # A transaction that starts while the last one is closing is refused and sent again.
+        "retry.backoff.ms": 1,
+    },
+    ("librdkafka", "produce"): {
+        **_PRODUCER,
+        "batch.num.messages": 1_000_000,
+        "queue.buffering.max.messages": 0,
+        "message.max.bytes": 4 * MIB,
+        "delivery.report.only.error": "true",
+        "socket.nagle.disable": "true",
+    },
+    ("librdkafka", "latency"): {**_PRODUCER, "linger.ms": 0, "socket.nagle.disable": "true"},
+    ("librdkafka", "consume"): {
+        "auto.offset.reset": "earliest",
+        "max.partition.fetch.bytes": MIB,
+        "fetch.wait.max.ms": 10,
+        "fetch.queue.backoff.ms": 1,
+    },
+}
+
+
+class Kafka(Cluster):
+    product = "kafka"
+    clients = ("java", "librdkafka")
+    warm_up_seconds = 8
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self._java = [str(install.jdk() / "java"), "-cp", install.kafka_classpath()]
+        self._librdkafka = install.librdkafka_driver()
+        self._driver_log = self.log("driver")
+        with self._driver_log.open("w") as log:
+            self._driver = subprocess.Popen(
+                [*self._java, *DRIVER_JVM, "Driver"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def configure(self) -> list[Server]:
+        count = self.shape.nodes
+        ports = free_ports(2 * count)
+        voters = ",".join(f"{node}@{LOOPBACK}:{ports[count + node]}" for node in range(count))
+        nodes = []
+        for node in range(count):
+            listeners = f"PLAINTEXT://{LOOPBACK}:{ports[node]}"
+            properties = {
+                **BROKER,
+                "node.id": node,
+                "log.dirs": self.data / str(node),
+                "controller.quorum.voters": voters,
+                "listeners": f"{listeners},CONTROLLER://{LOOPBACK}:{ports[count + node]}",
+                "advertised.listeners": listeners,
+                "min.insync.replicas": count // 2 + 1,
+                "offsets.topic.replication.factor": count,
+                "transaction.state.log.replication.factor": count,
+                "transaction.state.log.min.isr": count // 2 + 1,
+                "share.coordinator.state.topic.replication.factor": count,
+                "share.coordinator.state.topic.min.isr": count // 2 + 1,
+            }
+            file = self.data / f"{node}.properties"
+            file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+            self.drive("java", "format", {"config": str(file)})
+            command = [*self._java, *BROKER_JVM, "kafka.Kafka", str(file)]
+            nodes.append(Server(command, ports[node], self.log(node)))
+        return nodes
+
+    def await_nodes(self) -> None:
+        self.drive("java", "await-nodes", {"nodes": self.shape.nodes})
+
+    def create_topic(self, topic: str, partitions: int, system: str) -> None:
+        layout = {"partitions": partitions, "replicas": self.shape.nodes}
+        self.drive("java", "create-topic", {"topic": topic, **layout})
+        self.await_replicas(topic)
+        self.drive("java", "set-sync", {"topic": topic, "sync": system == "kafka-sync"})
+
+    def delete_topic(self, topic: str) -> None:
+        self.drive("java", "delete-topic", {"topic": topic})
+        wait_until(lambda: not any(self.data.glob(f"*/{topic}-*")), f"{topic} to be deleted")
+
+    def leader(self, topic: str) -> Server:
+        node: int = self.drive("java", "leader", {"topic": topic})["leader"]
+        return self.nodes[node]
+
+    def await_replicas(self, topic: str) -> None:
+        self.drive("java", "await-topic", {"topic": topic})
+
+    def drive(self, client: str, action: str, options: Options) -> Result:
+        if action == "consume" and options.get("mode"):
+            action = "work"
+        tuning = [f"--set={key}={value}" for key, value in TUNING.get((client, action), {}).items()]
+        job = [action, f"--server={self.addresses}", *flags(options), *tuning]
+        answer = self._ask_java(job) if client == "java" else run([self._librdkafka, *job])
+        result: Result = json.loads(answer)
+        return result
+
+    def _ask_java(self, job: list[str]) -> str:
+        assert self._driver.stdin and self._driver.stdout
+        if self._driver.poll() is None:
+            print(*job, sep="\t", file=self._driver.stdin, flush=True)
+            if answer := self._driver.stdout.readline():
+                return str(answer)
+        raise Failure(f"the Java driver failed to {job[0]}; see {self._driver_log}")
+
+    def close(self) -> None:
+        self._driver.kill()
+        self._driver.wait()
+        super().close()

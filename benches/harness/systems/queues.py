@@ -1,0 +1,27 @@
+"""The brokers that the Go driver serves. A topic is one stream or queue."""
+
+import json
+
+from .. import install
+from ..processes import run
+from .cluster import Cluster, Options, Result, flags
+
+
+class QueueCluster(Cluster):
+    clients = ("go",)
+
+    def await_nodes(self) -> None:
+        # The driver keeps trying until there are nodes for every replica.
+        self.create_topic("probe", 1, self.product)
+        self.delete_topic("probe")
+
+    def create_topic(self, topic: str, partitions: int, system: str) -> None:
+        self.drive("go", "create-topic", {"topic": topic, "replicas": self.shape.nodes})
+
+    def delete_topic(self, topic: str) -> None:
+        self.drive("go", "delete-topic", {"topic": topic})
+
+    def drive(self, client: str, action: str, options: Options) -> Result:
+        job = [self.product, action, f"--server={self.addresses}", *flags(options)]
+        result: Result = json.loads(run([install.go_programs() / "queues", *job]))
+        return result

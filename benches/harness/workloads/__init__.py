@@ -1,0 +1,5 @@
+"""Every scenario, by suite, in the order of the tables."""
+
+from . import cluster, queues, streams
+
+SUITES = {"streams": streams.SCENARIOS, "cluster": cluster.SCENARIOS, "queues": queues.SCENARIOS}

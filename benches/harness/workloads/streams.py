@@ -1,0 +1,148 @@
+"""The log itself: bulk writes and reads, single writes, starting, and the other ways in."""
+
+import filecmp
+import os
+import random
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+from ..processes import PATIENCE_SECONDS, Command, Failure, Usage
+from ..scenario import (
+    MIB,
+    Reading,
+    Row,
+    Scenario,
+    Session,
+    bulk,
+    check,
+    node_count,
+    reading,
+    writing,
+)
+from ..systems.cluster import Result, Shape
+from ..systems.stratalog import Stratalog
+
+LOGS = ("stratalog", "kafka", "kafka-sync")
+SIZES = {"100B": 100, "1KiB": 1024}
+FEW_PARTITIONS = 6
+MANY_PARTITIONS = 1000
+# The most that one run stores, on all replicas together.
+STORED_BYTES = 2048 * MIB
+PLAIN_PRODUCE = "produce-100B-1-node"
+
+
+def throughput(name: str, size: int, wide: bool, session: Session) -> Iterator[Reading]:
+    produce, consume = f"produce-{name}", f"consume-{name}"
+    # Without keys, producers fill one partition at a time. A batch for each must fit in flight.
+    spread = {"keyed": True, "batch_bytes": 32 * 1024, "in_flight_bytes": 64 * MIB} if wide else {}
+    while True:
+        most = session.scaled(STORED_BYTES) // size // session.cluster.shape.nodes
+        with _wide_topic(session) if wide else session.topic(FEW_PARTITIONS) as topic:
+            options = bulk(topic, size, most, session.duration, **spread)
+            written, writes = session.rate(produce, "produce", options)
+            read, reads = session.rate(consume, "consume", reading(topic, written))
+            check(read, written)
+        yield {produce: writes, consume: reads}
+
+
+def _wide_topic(session: Session) -> AbstractContextManager[str]:
+    """Kept from run to run, since Kafka needs many seconds to create it."""
+    session.cluster.create_topic("wide", MANY_PARTITIONS, session.system)
+    os.sync()
+    return nullcontext("wide")
+
+
+def one_write(workload: str, session: Session) -> Iterator[Reading]:
+    while True:
+        with session.topic(partitions=1) as topic:
+            duration = f"{session.seconds * 500:.0f}ms"
+            options = writing(topic, 100, duration=duration)
+            written, metrics = session.rate(workload, "latency", options)
+            session.read_back(topic, written)
+        yield {workload: metrics | {key: written[key] for key in ("p50_us", "p99_us")}}
+
+
+def start(session: Session) -> Iterator[Reading]:
+    cluster = session.cluster
+    while True:
+        cluster.reset()
+        began = time.monotonic()
+        cluster.start()
+        cluster.create_topic("first", 1, session.system)
+        seconds = time.monotonic() - began
+        time.sleep(session.seconds / 2)
+        idle = Usage.of(cluster.nodes)
+        yield {"start": {"seconds": seconds}, "idle": {"resident_mib": idle.resident_mib}}
+
+
+def pipe(session: Session) -> Iterator[Reading]:
+    cluster = session.cluster
+    assert isinstance(cluster, Stratalog)
+    sent, received = cluster.data / "sent.log", cluster.data / "received.log"
+    while True:
+        lines = session.scaled(4_000_000)
+        with sent.open("wb") as file:
+            for first in range(0, lines, 100_000):
+                noise = random.randbytes(50 * min(100_000, lines - first))
+                file.write(noise.hex("\n", 50).encode() + b"\n")
+        # One partition, so that the lines come back in their order.
+        with session.topic(partitions=1) as topic:
+            produce = cluster.command("produce", topic)
+            consume = cluster.command("consume", topic, "-n", str(lines))
+            _, writes = session.measure(partial(_pipe, produce, sent, Path(os.devnull), lines), 100)
+            _, reads = session.measure(partial(_pipe, consume, Path(os.devnull), received, lines))
+        if not filecmp.cmp(sent, received, shallow=False):
+            raise Failure("the lines that came back differ from those sent")
+        sent.unlink()
+        received.unlink()
+        yield {"pipe-produce": writes, "pipe-consume": reads}
+
+
+def _pipe(command: Command, source: Path, sink: Path, lines: int) -> Result:
+    with source.open("rb") as stdin, sink.open("wb") as stdout:
+        began = time.monotonic()
+        done = subprocess.run(
+            command, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, timeout=PATIENCE_SECONDS
+        )
+    if done.returncode:
+        raise Failure(done.stderr.decode())
+    return {"records": lines, "seconds": time.monotonic() - began}
+
+
+def python_stub(session: Session) -> Iterator[Reading]:
+    drive = partial(session.cluster.drive, "python-stub")
+    while True:
+        with session.topic(FEW_PARTITIONS) as topic:
+            options = writing(topic, 100, duration=f"{session.seconds * 500:.0f}ms")
+            written, writes = session.measure(partial(drive, "produce", options), 100)
+            read, reads = session.measure(partial(drive, "consume", reading(topic, written)))
+            check(read, written)
+        yield {"python-stub-produce": writes, "python-stub-consume": reads}
+
+
+def _scenarios() -> Iterator[Scenario]:
+    for nodes, wide in ((1, False), (3, False), (3, True)):
+        for label, size in SIZES.items():
+            name = f"{label}-" + (f"{MANY_PARTITIONS}-partitions" if wide else node_count(nodes))
+            rows = Row(f"produce-{name}"), Row(f"consume-{name}")
+            repeats = partial(throughput, name, size, wide)
+            yield Scenario(rows, Shape(nodes), LOGS, repeats, last=wide)
+    for nodes in (1, 3):
+        name = f"one-write-{node_count(nodes)}"
+        rows = Row(name, "p50_us"), Row(name, "p99_us")
+        yield Scenario(rows, Shape(nodes), LOGS, partial(one_write, name))
+    rows = Row("start", "seconds"), Row("idle", "resident_mib")
+    yield Scenario(rows, Shape(1, "start"), ("stratalog", "kafka"), start, rehearsed=False)
+    for name, way in (("pipe", pipe), ("python-stub", python_stub)):
+        rows = (
+            Row(f"{name}-produce", baseline=PLAIN_PRODUCE),
+            Row(f"{name}-consume", baseline="consume-100B-1-node"),
+        )
+        yield Scenario(rows, Shape(1), ("stratalog",), way)
+
+
+SCENARIOS = list(_scenarios())
