@@ -55,3 +55,21 @@ pub const BACKOFF_STEPS: usize = 100;
 
 /// How much of a consumer's error text is kept.
 pub const FAILURE_TEXT_BYTES: usize = 1024;
+
+/// How far ahead a timer can be due.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// The longest id of a timer or a transaction.
+pub const HELD_ID_BYTES: usize = 128;
+
+/// The most timers and transactions that one held shard keeps pending or remembers.
+pub const HELD_IDS: usize = 25_000_000;
+
+/// The most undecided transactions in one held shard.
+pub const OPEN_TRANSACTIONS: usize = 250_000;
+
+/// After this many checks that reached a producer, a transaction is stuck.
+pub const TRANSACTION_CHECKS: u32 = 15;
+
+/// The most writes in one transaction, atomic produce or acknowledgement.
+pub const WRITES: usize = 1_000;

@@ -39,6 +39,9 @@ fn code_of(reason: ErrorReason) -> Code {
         Reason::GroupExists => Code::AlreadyExists,
         Reason::LeaseLost | Reason::ConsumerReplaced => Code::Aborted,
         Reason::BacklogFull => Code::ResourceExhausted,
+        Reason::TimerExists | Reason::TransactionExists => Code::AlreadyExists,
+        Reason::TransactionNotFound => Code::NotFound,
+        Reason::TransactionCommitted | Reason::TransactionRolledBack => Code::FailedPrecondition,
         Reason::Damaged => Code::DataLoss,
         Reason::Internal => Code::Internal,
     }

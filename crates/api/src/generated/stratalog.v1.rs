@@ -536,6 +536,15 @@ pub enum ErrorReason {
     ConsumerReplaced = 33,
     /// A group of this topic is at its `max_backlog`. The message names it.
     BacklogFull = 34,
+    /// A timer with this id is pending in the topic.
+    TimerExists = 40,
+    TransactionNotFound = 41,
+    /// A transaction with this id is open, and has other records.
+    TransactionExists = 42,
+    /// The transaction was committed, and the first decision stands.
+    TransactionCommitted = 43,
+    /// The transaction was rolled back, and the first decision stands.
+    TransactionRolledBack = 44,
 }
 impl ErrorReason {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -568,6 +577,11 @@ impl ErrorReason {
             Self::LeaseLost => "ERROR_REASON_LEASE_LOST",
             Self::ConsumerReplaced => "ERROR_REASON_CONSUMER_REPLACED",
             Self::BacklogFull => "ERROR_REASON_BACKLOG_FULL",
+            Self::TimerExists => "ERROR_REASON_TIMER_EXISTS",
+            Self::TransactionNotFound => "ERROR_REASON_TRANSACTION_NOT_FOUND",
+            Self::TransactionExists => "ERROR_REASON_TRANSACTION_EXISTS",
+            Self::TransactionCommitted => "ERROR_REASON_TRANSACTION_COMMITTED",
+            Self::TransactionRolledBack => "ERROR_REASON_TRANSACTION_ROLLED_BACK",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -597,6 +611,11 @@ impl ErrorReason {
             "ERROR_REASON_LEASE_LOST" => Some(Self::LeaseLost),
             "ERROR_REASON_CONSUMER_REPLACED" => Some(Self::ConsumerReplaced),
             "ERROR_REASON_BACKLOG_FULL" => Some(Self::BacklogFull),
+            "ERROR_REASON_TIMER_EXISTS" => Some(Self::TimerExists),
+            "ERROR_REASON_TRANSACTION_NOT_FOUND" => Some(Self::TransactionNotFound),
+            "ERROR_REASON_TRANSACTION_EXISTS" => Some(Self::TransactionExists),
+            "ERROR_REASON_TRANSACTION_COMMITTED" => Some(Self::TransactionCommitted),
+            "ERROR_REASON_TRANSACTION_ROLLED_BACK" => Some(Self::TransactionRolledBack),
             _ => None,
         }
     }
