@@ -1,1 +1,37 @@
 //! The Rust client for Stratalog.
+//!
+//! ```no_run
+//! use stratalog_client::{Client, NewRecord, ReadOptions};
+//!
+//! # async fn example() -> Result<(), stratalog_client::Error> {
+//! let client = Client::connect(["127.0.0.1:7420"]).await?;
+//!
+//! let producer = client.producer("orders").await?;
+//! let receipt = producer.send(NewRecord::new("paid").key("order-17")).await?;
+//! println!("{:?}", receipt.await?);
+//!
+//! let mut reader = client.reader("orders", ReadOptions::default()).await?;
+//! while let Some(fetched) = reader.recv().await? {
+//!     for (offset, record) in fetched.records() {
+//!         println!("{offset}: {:?}", record.value());
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every call rides out a failover by trying again until the client's timeout. The client needs a
+//! tokio runtime, and can do nothing that a generated gRPC stub cannot.
+
+mod admin;
+mod client;
+mod link;
+mod nodes;
+mod produce_stream;
+mod producer;
+mod reader;
+
+pub use client::{Client, ClientOptions};
+pub use producer::{BatchReceipt, Producer, ProducerOptions, Receipt, Stored, Target};
+pub use reader::{Fetched, ReadOptions, Reader};
+pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};

@@ -1,0 +1,135 @@
+//! The handle to a cluster, and the one way that a unary call reaches it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stratalog_api::Error;
+use stratalog_route::retry;
+use tokio::time::Instant;
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use crate::nodes::Nodes;
+
+/// Settings of a [`Client`].
+#[derive(Clone, Debug)]
+pub struct ClientOptions {
+    /// How long a call goes on trying, for example through a failover. 30 s by default.
+    pub timeout: Duration,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+/// A handle to a cluster. Clones share one connection to each node.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub(crate) nodes: Arc<Nodes>,
+    pub(crate) timeout: Duration,
+}
+
+impl Client {
+    /// Connects to the first of `addresses` that answers, and fails at once if none does. Each is
+    /// `host:port`, or several of those with commas between. One node is enough to find the others.
+    pub async fn connect(addresses: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
+        Self::connect_with(addresses, ClientOptions::default()).await
+    }
+
+    /// [`Client::connect`] with other settings.
+    pub async fn connect_with(
+        addresses: impl IntoIterator<Item: AsRef<str>>,
+        options: ClientOptions,
+    ) -> Result<Self, Error> {
+        // Far enough to mean never, and near enough to add to any instant.
+        let timeout = options.timeout.min(Duration::from_secs(u32::MAX.into()));
+        let nodes = Nodes::new(addresses)?;
+        nodes.reach_one(timeout).await?;
+        Ok(Self { nodes, timeout })
+    }
+
+    /// Makes a call through a generated stub, and makes it again on another node while that is
+    /// safe and the timeout allows. The call must be one that may take effect twice.
+    ///
+    /// ```no_run
+    /// # use stratalog_client::{Client, Error, v1};
+    /// # use v1::topic_service_client::TopicServiceClient;
+    /// # async fn example(client: Client) -> Result<(), Error> {
+    /// let list = |channel| async move {
+    ///     let request = v1::ListTopicsRequest::default();
+    ///     TopicServiceClient::new(channel).list_topics(request).await
+    /// };
+    /// let topics = client.call(list).await?.topics;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn call<T, Call>(&self, call: impl Fn(Channel) -> Call) -> Result<T, Error>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.call_near(None, Duration::ZERO, call).await
+    }
+
+    /// [`Client::call`] for a call that must not take effect twice: it is not made again once an
+    /// outcome is unknown.
+    pub async fn call_at_most_once<T, Call>(
+        &self,
+        call: impl Fn(Channel) -> Call,
+    ) -> Result<T, Error>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        retry(Instant::now() + self.timeout, || {
+            let link = self.nodes.pick(None);
+            let answer = call(link.channel());
+            async move {
+                match self.nodes.judge(&link, answer.await) {
+                    Err(error) if error.is_outcome_unknown() => Err(error.not_retry_safe()),
+                    other => other,
+                }
+            }
+        })
+        .await
+    }
+
+    /// [`Client::call`] that tries `node` first, and allows for the broker to wait for `wait`.
+    pub(crate) async fn call_near<T, Call>(
+        &self,
+        mut node: Option<u32>,
+        wait: Duration,
+        call: impl Fn(Channel) -> Call,
+    ) -> Result<T, Error>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        retry(Instant::now() + wait + self.timeout, || {
+            let link = self.nodes.pick(node.take());
+            let answer = call(link.channel());
+            async move { self.nodes.judge(&link, answer.await) }
+        })
+        .await
+    }
+}
+
+/// The argument of [`Client::call`] that sends `$request` to `$method` of a generated `$stub`.
+macro_rules! stub_call {
+    ($stub:ident, $method:ident, $request:expr) => {
+        |channel| {
+            let request = $request.clone();
+            async move {
+                let mut stub = $stub::new(channel).max_decoding_message_size(usize::MAX);
+                stub.$method(request).await
+            }
+        }
+    };
+}
+pub(crate) use stub_call;
+
+/// 128 random bits as text, for an id that nobody else uses.
+pub(crate) fn unique_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}

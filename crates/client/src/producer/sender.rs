@@ -1,0 +1,198 @@
+//! The task that sends a producer's batches, each through the pipeline of its log and straight to
+//! that log's leader when it is known.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use stratalog_api::Error;
+use stratalog_api::v1::{Direct, ErrorReason, ProduceRequest, ProduceResponse};
+use stratalog_route::{Pipeline, retry};
+use tokio::time::Instant;
+
+use super::Shared;
+use super::lanes::Sealed;
+use super::receipt::{Stored, without_retry_if_stored};
+use crate::Client;
+use crate::client::unique_id;
+use crate::nodes::Nodes;
+
+type Leader = Arc<Mutex<Option<u32>>>;
+
+struct Sender {
+    client: Client,
+    topic: String,
+    producer_id: String,
+    /// Of each partition, when the layout was read.
+    leaders: Vec<u32>,
+    /// By lane.
+    logs: HashMap<usize, (Pipeline, Leader)>,
+}
+
+/// Sends until the producer is dropped and everything is settled.
+pub async fn run(client: Client, topic: String, leaders: Vec<u32>, shared: Arc<Shared>) {
+    let mut sender = Sender {
+        client,
+        topic,
+        producer_id: unique_id(),
+        leaders,
+        logs: HashMap::default(),
+    };
+    let mut in_flight = FuturesUnordered::new();
+    let mut answers: Vec<(Sealed, Result<Stored, Error>)> = Vec::new();
+    let mut due = Vec::new();
+    loop {
+        let has_answers = !answers.is_empty();
+        let (partitions, needs_layout) = {
+            let mut lanes = shared.lanes.lock();
+            for (sealed, answer) in answers.drain(..) {
+                match answer {
+                    Err(error) if error.reason() == ErrorReason::StaleLayout => {
+                        lanes.keep_misplaced(sealed);
+                    }
+                    answer => lanes.answer(sealed, answer.map_err(without_retry_if_stored)),
+                }
+            }
+            if lanes.is_finished() {
+                return;
+            }
+            due.extend(std::iter::from_fn(|| lanes.next()));
+            lanes.take_news();
+            (lanes.partitions(), lanes.needs_layout())
+        };
+        if has_answers {
+            shared.has_room.notify_waiters();
+        }
+        if needs_layout {
+            match sender.read_new_layout().await {
+                Ok(partitions) => shared.lanes.lock().change_layout(partitions),
+                Err(error) => shared.lanes.lock().fail_misplaced(&error),
+            }
+            shared.has_room.notify_waiters();
+            continue;
+        }
+        for (sealed, oldest) in due.drain(..) {
+            in_flight.push(sender.send(sealed, oldest, partitions));
+        }
+        tokio::select! {
+            biased;
+            Some(answer) = in_flight.next() => answers.push(answer),
+            () = shared.has_work.notified() => {}
+        }
+        while let Some(Some(answer)) = in_flight.next().now_or_never() {
+            answers.push(answer);
+        }
+    }
+}
+
+impl Sender {
+    fn send(
+        &mut self,
+        sealed: Sealed,
+        oldest_in_flight: u64,
+        partitions: u32,
+    ) -> impl Future<Output = (Sealed, Result<Stored, Error>)> + use<> {
+        let Sealed { ticket, batch } = &sealed;
+        let (pipeline, leader) = self.logs.entry(ticket.lane).or_insert_with(|| {
+            let partition = (ticket.partition()).filter(|_| ticket.target.delay_level == 0);
+            let leader = partition.and_then(|partition| self.leaders.get(partition as usize));
+            let pipeline = Pipeline::new(self.client.timeout);
+            (pipeline, Arc::new(Mutex::new(leader.copied())))
+        });
+        let sequence = ticket.sequence;
+        let partition_count = ticket.depends_on_layout().then_some(partitions);
+        let request = ProduceRequest {
+            topic: self.topic.clone(),
+            batch: batch.clone().into_field(),
+            partition: ticket.partition(),
+            producer_id: self.producer_id.clone(),
+            sequence,
+            delay_level: ticket.target.delay_level,
+            ..Default::default()
+        };
+        let (nodes, leader) = (self.client.nodes.clone(), leader.clone());
+        let attempt = move |previous_sequence: Option<u64>| {
+            let request = ProduceRequest {
+                oldest_unanswered: Some(previous_sequence.map_or(sequence, |_| oldest_in_flight)),
+                direct: Some(Direct {
+                    previous_sequence,
+                    partition_count,
+                }),
+                ..request.clone()
+            };
+            try_once(nodes.clone(), leader.clone(), request)
+        };
+        // Otherwise a full buffer would take many timeouts to fail, one wave after another.
+        let is_in_time = ticket.opened.elapsed() < self.client.timeout;
+        let answer = is_in_time.then(|| pipeline.push(sequence, attempt));
+        async move {
+            let message = "the records were not sent: those before them took the whole timeout";
+            let stored = match answer {
+                Some(answer) => answer.await.and_then(first_record),
+                None => Err(Error::new(ErrorReason::Unavailable, message)),
+            };
+            (sealed, stored)
+        }
+    }
+
+    /// The topic's partition count, once it differs: the node asked may not have heard yet.
+    async fn read_new_layout(&mut self) -> Result<u32, Error> {
+        let read = || async {
+            let leaders = self.client.leaders(&self.topic).await?;
+            if leaders.len() == self.leaders.len() {
+                let message = "the topic's partitions are changing";
+                return Err(Error::new(ErrorReason::Unavailable, message));
+            }
+            Ok(leaders)
+        };
+        self.leaders = retry(Instant::now() + self.client.timeout, read).await?;
+        Ok(self.leaders.len() as u32)
+    }
+}
+
+/// Sends `request` at once, and learns from the answer where the next one should go.
+fn try_once(
+    nodes: Arc<Nodes>,
+    leader: Leader,
+    request: ProduceRequest,
+) -> impl Future<Output = Result<ProduceResponse, Error>> {
+    let expected = *leader.lock();
+    let link = nodes.pick(expected);
+    let answer = link.produce_stream.send(request);
+    async move {
+        let answer = match answer.await {
+            Ok(answer) => answer.map_err(|error| nodes.blame(&link, false, error)),
+            // Whatever ended the stream, it says nothing of this request.
+            Err(status) => Err(nodes.blame(&link, true, stream_error(status))),
+        };
+        match &answer {
+            Ok(response) => *leader.lock() = response.leader.or_else(|| nodes.node_of(&link)),
+            Err(error) if error.reason() == ErrorReason::OutOfOrder => {}
+            Err(error) => *leader.lock() = error.leader(),
+        }
+        answer
+    }
+}
+
+fn stream_error(status: tonic::Status) -> Error {
+    match status.details() {
+        [] => status.into(),
+        _ => Error::from(status).outcome_unknown(),
+    }
+}
+
+fn first_record(response: ProduceResponse) -> Result<Stored, Error> {
+    match (response.placements.as_slice(), response.due_time_ms) {
+        (_, Some(due_time_ms)) => Ok(Stored::Delayed { due_time_ms }),
+        ([placement], None) => Ok(Stored::At {
+            partition: placement.partition,
+            offset: placement.base_offset,
+        }),
+        _ => {
+            let message = "the broker did not say where the records are";
+            Err(Error::new(ErrorReason::Internal, message).outcome_unknown())
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Reading a topic by position, without a group.
+//!
+//! Each leader's partitions are fetched by tasks of their own, a few replies ahead of the caller.
+//! A partition belongs to one task, so its batches come in order.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::vec;
+
+use futures_util::Stream;
+use stratalog_api::limits::REPLY_BYTES;
+use stratalog_api::v1::record_service_client::RecordServiceClient;
+use stratalog_api::v1::{self, Cursor};
+use stratalog_api::{Batch, Error, RecordView};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::Client;
+use crate::client::stub_call;
+
+/// How long the broker holds a fetch that finds nothing.
+const WAIT: Duration = Duration::from_secs(5);
+/// With two, one reply travels while the next is asked for.
+const FETCHERS_PER_LEADER: usize = 2;
+
+/// What a [`Reader`] reads. By default it is every partition, from the start, for ever.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Empty means all that the topic has when the reader starts.
+    pub partitions: Vec<u32>,
+    /// Where to start in each partition.
+    pub from: v1::Position,
+    /// Exact places to start, such as an earlier [`Reader::cursors`]. They replace the two above.
+    pub cursors: Vec<Cursor>,
+    /// Where to stop, as of when the reader starts. The record at this position is not read.
+    pub until: Option<v1::Position>,
+    /// The most bytes in one reply. 0 means 3 MiB, the broker's limit.
+    pub max_bytes: u32,
+}
+
+/// Consecutive records of one partition.
+#[derive(Clone, Debug)]
+pub struct Fetched {
+    /// The partition that they are in.
+    pub partition: u32,
+    /// The offset of the first.
+    pub base_offset: u64,
+    /// When the broker stored them, in Unix milliseconds.
+    pub append_time_ms: u64,
+    /// The records.
+    pub batch: Batch,
+}
+
+impl Fetched {
+    /// Each record with its offset, without copying.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = (u64, RecordView<'_>)> {
+        (self.base_offset..).zip(self.batch.records())
+    }
+
+    /// The offset after the last record.
+    pub fn end_offset(&self) -> u64 {
+        self.base_offset + u64::from(self.batch.count())
+    }
+}
+
+impl From<v1::StoredBatch> for Fetched {
+    fn from(stored: v1::StoredBatch) -> Self {
+        Self {
+            partition: stored.partition,
+            base_offset: stored.base_offset,
+            append_time_ms: stored.append_time_ms,
+            batch: Batch::from_reply(stored.batch),
+        }
+    }
+}
+
+/// A stream of a topic's batches. It ends at [`ReadOptions::until`], or after its first error.
+#[derive(Debug)]
+pub struct Reader {
+    replies: mpsc::Receiver<Result<Vec<Fetched>, Error>>,
+    reply: vec::IntoIter<Fetched>,
+    offsets: BTreeMap<u32, u64>,
+    /// Dropping it stops the fetchers.
+    fetchers: Option<JoinSet<()>>,
+}
+
+impl Client {
+    /// Starts reading `topic`. Positions are fixed before this returns, so a reader that starts at
+    /// the end gets every record that is stored afterwards.
+    pub async fn reader(&self, topic: &str, options: ReadOptions) -> Result<Reader, Error> {
+        let leaders = self.leaders(topic).await?;
+        let mut starts = options.cursors;
+        if starts.is_empty() {
+            starts = (self.locate(topic, &options.partitions, options.from)).await?;
+        }
+        let offsets = by_partition(starts);
+        let ends = match options.until.map(|until| (until, until.at)) {
+            None => BTreeMap::new(),
+            // An offset that is not there yet is waited for.
+            Some((_, Some(v1::position::At::Offset(end)))) => {
+                offsets.keys().map(|&partition| (partition, end)).collect()
+            }
+            Some((until, _)) => {
+                let partitions = Vec::from_iter(offsets.keys().copied());
+                by_partition(self.locate(topic, &partitions, until).await?)
+            }
+        };
+
+        let mut by_leader = BTreeMap::<_, Vec<Cursor>>::new();
+        for (&partition, &offset) in &offsets {
+            let leader = leaders.get(partition as usize).copied();
+            let cursors = by_leader.entry(leader).or_default();
+            cursors.push(Cursor { partition, offset });
+        }
+        let (sender, replies) = mpsc::channel(1);
+        let mut fetchers = JoinSet::new();
+        for (leader, cursors) in by_leader {
+            for share in cursors.chunks(cursors.len().div_ceil(FETCHERS_PER_LEADER)) {
+                let request = v1::FetchRequest {
+                    topic: topic.into(),
+                    cursors: share.into(),
+                    wait_ms: WAIT.as_millis() as u32,
+                    max_bytes: match options.max_bytes {
+                        0 => REPLY_BYTES as u32,
+                        bytes => bytes,
+                    },
+                    ..Default::default()
+                };
+                let (client, ends, sender) = (self.clone(), ends.clone(), sender.clone());
+                fetchers.spawn(fetch(client, leader, request, ends, sender));
+            }
+        }
+        Ok(Reader {
+            replies,
+            reply: vec::IntoIter::default(),
+            offsets,
+            fetchers: Some(fetchers),
+        })
+    }
+}
+
+fn by_partition(cursors: Vec<Cursor>) -> BTreeMap<u32, u64> {
+    let pair = |cursor: Cursor| (cursor.partition, cursor.offset);
+    cursors.into_iter().map(pair).collect()
+}
+
+async fn fetch(
+    client: Client,
+    leader: Option<u32>,
+    mut request: v1::FetchRequest,
+    ends: BTreeMap<u32, u64>,
+    replies: mpsc::Sender<Result<Vec<Fetched>, Error>>,
+) {
+    let records_left = |partition: u32, offset: u64| {
+        let end = ends.get(&partition).unwrap_or(&u64::MAX);
+        u32::try_from(end.saturating_sub(offset)).unwrap_or(u32::MAX)
+    };
+    let cut_at_end = |mut fetched: Fetched| {
+        let left = records_left(fetched.partition, fetched.base_offset);
+        fetched.batch = fetched.batch.slice(0, left, usize::MAX);
+        (left > 0).then_some(fetched)
+    };
+    loop {
+        (request.cursors).retain(|cursor| records_left(cursor.partition, cursor.offset) > 0);
+        if request.cursors.is_empty() {
+            return;
+        }
+        let call = stub_call!(RecordServiceClient, fetch, request);
+        let reply = client.call_near(leader, WAIT, call).await.map(|reply| {
+            request.cursors = reply.next;
+            let batches = reply.batches.into_iter().map(Fetched::from);
+            batches.filter_map(cut_at_end).collect()
+        });
+        let is_last = reply.is_err();
+        if replies.send(reply).await.is_err() || is_last {
+            return;
+        }
+    }
+}
+
+impl Reader {
+    /// The next batch, or `None` at the end. Nothing is lost if the future is dropped.
+    pub async fn recv(&mut self) -> Result<Option<Fetched>, Error> {
+        let next = poll_fn(|context| Pin::new(&mut *self).poll_next(context));
+        next.await.transpose()
+    }
+
+    /// Where a new reader would go on, after the batches that this one has returned.
+    pub fn cursors(&self) -> Vec<Cursor> {
+        let cursor = |(&partition, &offset)| Cursor { partition, offset };
+        self.offsets.iter().map(cursor).collect()
+    }
+}
+
+impl Stream for Reader {
+    type Item = Result<Fetched, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while self.fetchers.is_some() {
+            if let Some(fetched) = self.reply.next() {
+                self.offsets.insert(fetched.partition, fetched.end_offset());
+                return Poll::Ready(Some(Ok(fetched)));
+            }
+            match ready!(self.replies.poll_recv(context)) {
+                Some(Ok(batches)) => self.reply = batches.into_iter(),
+                last => {
+                    self.fetchers = None;
+                    return Poll::Ready(last.and_then(Result::err).map(Err));
+                }
+            }
+        }
+        Poll::Ready(None)
+    }
+}
