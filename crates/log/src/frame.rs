@@ -130,6 +130,23 @@ impl Frame {
     }
 }
 
+/// Copies the small parts of `frames` into one allocation, because a small slice that stays in
+/// memory would pin the whole network buffer that it came in.
+pub(crate) fn detached(mut frames: Vec<Frame>) -> Vec<Frame> {
+    const SMALL: usize = 16 << 10;
+    fn small_parts(frames: &mut [Frame]) -> impl Iterator<Item = &mut Bytes> {
+        let parts = frames
+            .iter_mut()
+            .flat_map(|frame| [&mut frame.meta, &mut frame.body.bytes]);
+        parts.filter(|part| part.len() < SMALL)
+    }
+    let mut copy = Vec::with_capacity(small_parts(&mut frames).map(|part| part.len()).sum());
+    small_parts(&mut frames).for_each(|part| copy.extend_from_slice(part));
+    let mut copy = Bytes::from(copy);
+    small_parts(&mut frames).for_each(|part| *part = copy.split_to(part.len()));
+    frames
+}
+
 /// Why some bytes are not a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Flaw {
@@ -156,6 +173,28 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    pub fn of(frame: &Frame) -> Header {
+        Header {
+            id: frame.id,
+            kind: frame.kind,
+            encoding: frame.encoding,
+            base_offset: frame.base_offset,
+            count: frame.count,
+            append_time: frame.append_time,
+            meta_len: frame.meta.len(),
+            body_len: frame.body.bytes.len(),
+            body_checksum: frame.body.checksum,
+        }
+    }
+
+    /// How many of `bytes` [`Header::read`] may look at.
+    pub fn checked_len(bytes: &[u8]) -> usize {
+        HEADER_LEN
+            + bytes
+                .get(4..8)
+                .map_or(0, |mut len| len.get_u32_le() as usize)
+    }
+
     /// Verifies the header at the front of `bytes`, and that the whole frame is there.
     pub fn read(bytes: &[u8]) -> Result<Header, Flaw> {
         let mut from = bytes.get(..HEADER_LEN).ok_or(Flaw::Short)?;

@@ -1,9 +1,42 @@
 //! Stratalog's storage: one journal, and segments for each log.
+//!
+//! A write changes a log's [`contents`] in memory and joins its pending [`delta`]. The [`commit`]
+//! thread makes the deltas of all logs durable with one write to the [`journal`]. Frames reach
+//! their [`segment`] later, or first if they are many ([`flush`]). A [`checkpoint`] frees the
+//! journal, and [`recovery`] replays the journal over it. `docs/storage-format.md` has the bytes.
 
+mod checkpoint;
+mod chores;
+mod codec;
+mod commit;
+mod contents;
+mod delta;
+mod disk;
 mod error;
+mod flush;
 mod frame;
 mod ids;
+mod journal;
+mod keeper;
+mod log;
+mod maps;
+mod options;
+mod queue;
+mod read;
+mod recovery;
+mod segment;
+mod shared;
+mod slot;
+mod space;
+mod staging;
+mod state;
+mod store;
+mod writer;
 
 pub use error::{Done, Error};
 pub use frame::{Body, Frame, FrameKind};
 pub use ids::{EntryId, LogId, LogIndex, Offset, Vote};
+pub use log::Log;
+pub use options::Options;
+pub use staging::Staging;
+pub use store::Store;

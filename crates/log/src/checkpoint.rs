@@ -1,0 +1,132 @@
+//! The checkpoint file: every log as one delta, and where in the journal to go on from.
+//!
+//! ```text
+//! FileHeader (the store's id) │ journal start │ u32 count │ deltas │ u32 checksum of all before
+//! ```
+//!
+//! Writes go on while it is taken. Each log is captured at an instant of its own, after the journal
+//! has turned to its other file, and recovery skips the deltas that a capture includes.
+
+use bytes::BufMut;
+
+use crate::Error;
+use crate::codec::{Codec, FileHeader, VERSION};
+use crate::delta::Delta;
+use crate::disk::Disk;
+use crate::flush;
+use crate::journal::Start;
+use crate::shared::Shared;
+use crate::writer::{self, Writer};
+
+pub(crate) const NAME: &str = "checkpoint";
+const NEW_NAME: &str = "checkpoint.new";
+const MAGIC: [u8; 8] = *b"STRLCKPT";
+
+pub(crate) struct Checkpoint {
+    pub store_id: u64,
+    pub journal: Start,
+    pub logs: Vec<Delta>,
+}
+
+impl Checkpoint {
+    pub fn read(disk: &Disk) -> Result<Option<Checkpoint>, Error> {
+        let Some(bytes) = disk.read_file(NAME)? else {
+            return Ok(None);
+        };
+        let damaged = || Error::StoreDamaged(format!("{NAME} does not match its checksum"));
+        let (header, version) = FileHeader::decode(&bytes).ok_or_else(damaged)?;
+        if version != VERSION {
+            return Err(Error::Invalid(format!(
+                "{} has format version {version}, and this build reads only version {VERSION}",
+                disk.path(NAME).display()
+            )));
+        }
+        let decode = || {
+            let (covered, checksum) = bytes.split_last_chunk()?;
+            let sound =
+                header.magic == MAGIC && crc32fast::hash(covered).to_le_bytes() == *checksum;
+            let mut from = covered.get(FileHeader::LEN..).filter(|_| sound)?;
+            Some(Checkpoint {
+                store_id: header.name[0],
+                journal: Codec::take(&mut from)?,
+                logs: Codec::take(&mut from)?,
+            })
+        };
+        decode().map(Some).ok_or_else(damaged)
+    }
+
+    /// Replaces the file, atomically and durably.
+    pub fn write(&self, disk: &Disk) -> Result<(), Error> {
+        let mut bytes =
+            Vec::with_capacity(64 + self.logs.iter().map(Delta::len_bound).sum::<usize>());
+        let name = [self.store_id, 0];
+        bytes.put_slice(&FileHeader { magic: MAGIC, name }.encode());
+        self.journal.put(&mut bytes);
+        self.logs.put(&mut bytes);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
+        disk.write_file(NEW_NAME, &[&bytes])?;
+        disk.rename(NEW_NAME, NAME)?;
+        disk.sync_dir("")
+    }
+}
+
+/// Takes a checkpoint, which frees one journal file. Only one runs at a time.
+pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
+    shared.check_sound()?;
+    let mut journal = shared.journal.lock();
+    let (store_id, start) = (journal.store_id, journal.rotate());
+    drop(journal);
+
+    let slots = shared.all_slots();
+    let mut writer = Writer::default();
+    let mut logs = Vec::with_capacity(slots.len());
+    for slot in &slots {
+        if slot.live.lock().journalled_bytes() > shared.options.inline_frame_bytes() {
+            // Frames that cannot be written to a segment stay in the checkpoint.
+            _ = flush::flush(shared, slot, &mut writer, false);
+        }
+        let _segments = slot.segment_lock.lock();
+        let mut live = slot.live.lock();
+        let delta = live.contents.snapshot(live.sequence);
+        // The marks that are not worth storing are not worth their memory either.
+        let older = live
+            .contents
+            .segments
+            .iter_mut()
+            .zip(&delta.segments)
+            .rev()
+            .skip(1);
+        for (segment, thinned) in older.filter(|(it, thinned)| it.marks.len() > thinned.marks.len())
+        {
+            segment.marks = thinned.marks.clone();
+        }
+        logs.push(delta);
+    }
+
+    let segments = logs.iter_mut().flat_map(|delta| {
+        let log = delta.log;
+        delta.segments.iter_mut().map(move |segment| (log, segment))
+    });
+    writer::sync(shared, segments)?;
+    for (slot, delta) in slots.iter().zip(&logs) {
+        let mut live = slot.live.lock();
+        for synced in &delta.segments {
+            if let Some(segment) = live.contents.segment_mut(synced.number) {
+                segment.synced = segment.synced.max(synced.synced);
+            }
+        }
+    }
+
+    // Another thread's failed sync may have hidden a failure from the syncs above.
+    shared.check_sound()?;
+    Checkpoint {
+        store_id,
+        journal: start,
+        logs,
+    }
+    .write(&shared.disk)?;
+    let mut journal = shared.journal.lock();
+    journal.checkpointed = start;
+    journal.checkpoint_called = false;
+    Ok(())
+}

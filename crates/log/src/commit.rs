@@ -1,0 +1,122 @@
+//! Group commit: the thread that makes all that arrived during one journal write durable with the
+//! next. No timer delays a write.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::Error;
+use crate::chores::{self, Chore};
+use crate::flush::Flush;
+use crate::keeper::Call;
+use crate::shared::Shared;
+use crate::slot::{Commit, Slot};
+
+/// How long after the last write an empty one vouches for it.
+const IDLE_AFTER: Duration = Duration::from_millis(100);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// A write takes no further log once it has this size.
+const WRITE_BYTES: usize = 4 << 20;
+/// A checkpoint may sync a file for each log, so each log earns this much more journal.
+const JOURNAL_BYTES_PER_LOG: u64 = 256 << 10;
+
+pub(crate) fn run(shared: &Shared) {
+    let mut commits = Vec::new();
+    let mut vouched = shared.journal.lock().is_empty();
+    loop {
+        if let Some(first) = shared.commits.pop((!vouched).then_some(IDLE_AFTER)) {
+            gather(shared, first, &mut commits);
+            if !commits.is_empty() {
+                let result = write(shared, &commits);
+                commits
+                    .drain(..)
+                    .for_each(|commit| finish(shared, commit, &result));
+                vouched = false;
+                shared.note_activity();
+                sweep_if_needed(shared);
+            }
+        } else if !vouched {
+            if shared.check_sound().is_ok() {
+                _ = shared.with_reserve(|| shared.journal.lock().write([].iter()));
+            }
+            vouched = true;
+        } else if shared.commits.is_finished() {
+            return;
+        }
+    }
+}
+
+fn gather(shared: &Shared, first: Arc<Slot>, commits: &mut Vec<Commit>) {
+    let mut bytes = 0;
+    let mut next = Some(first);
+    while let Some(slot) = next {
+        let mut live = slot.live.lock();
+        live.in_commit_queue = false;
+        commits.append(&mut live.ready);
+        if live.can_commit() {
+            let commit = live.take_commit(shared);
+            bytes += commit.delta.len_bound();
+            commits.push(commit);
+            slot.schedule(&mut live, shared);
+        }
+        drop(live);
+        next = (bytes < WRITE_BYTES)
+            .then(|| shared.commits.try_pop())
+            .flatten();
+    }
+}
+
+/// Waits for space if even the reserve is not enough. Any other error stops the store, since later
+/// deltas build on these.
+fn write(shared: &Shared, commits: &[Commit]) -> Result<(), Error> {
+    loop {
+        shared.check_sound()?;
+        let deltas = commits.iter().map(|commit| &commit.delta);
+        match shared.with_reserve(|| shared.journal.lock().write(deltas.clone())) {
+            Ok(()) => break,
+            Err(Error::Full(_)) if !shared.closed.load(Relaxed) => {
+                call_checkpoint(shared, 0);
+                std::thread::sleep(RETRY_AFTER);
+            }
+            Err(Error::Failed(_)) => {}
+            Err(error) => shared.react(&Error::Failed(error.to_string())),
+        }
+    }
+    let least = shared.options.journal_bytes;
+    let earned = shared.slots.lock().len() as u64 * JOURNAL_BYTES_PER_LOG;
+    // On a small disk, the reserve is a measure of what the journal may take.
+    let most = least
+        .saturating_mul(8)
+        .min(shared.space.reserve_bytes().saturating_mul(4));
+    let least = least.min(shared.space.reserve_bytes() / 2);
+    call_checkpoint(shared, earned.min(most).max(least));
+    Ok(())
+}
+
+fn call_checkpoint(shared: &Shared, from_position: u64) {
+    let mut journal = shared.journal.lock();
+    if journal.cursor.position >= from_position && !journal.checkpoint_called {
+        journal.checkpoint_called = true;
+        _ = shared.keeper.push(Call::Checkpoint);
+    }
+}
+
+fn finish(shared: &Shared, commit: Commit, result: &Result<(), Error>) {
+    if let Err(error) = result {
+        return commit.refuse(error);
+    }
+    commit.dones.into_iter().for_each(|done| done(Ok(())));
+    if !commit.garbage.is_empty() || !commit.freed.is_empty() {
+        let chore = Chore::Remove(commit.garbage, commit.freed);
+        if let Err(chore) = shared.chores.push(chore) {
+            chores::perform(shared, chore);
+        }
+    }
+}
+
+fn sweep_if_needed(shared: &Shared) {
+    let over = shared.unwritten_bytes.load(Relaxed) > shared.options.tail_bytes;
+    if over && !shared.sweep_queued.swap(true, Relaxed) {
+        _ = shared.writes_behind.push(Flush::Sweep);
+    }
+}

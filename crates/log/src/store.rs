@@ -1,0 +1,319 @@
+//! The handle to a directory of logs, and the life of its threads.
+
+use std::fs;
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+
+use crate::contents::Contents;
+use crate::disk::Disk;
+use crate::journal::Journal;
+use crate::shared::Shared;
+use crate::slot::Slot;
+use crate::space::Space;
+use crate::{
+    Done, Error, Log, LogId, Options, checkpoint, chores, commit, flush, keeper, recovery,
+};
+
+/// It closes when it and all its logs have been dropped.
+#[derive(Clone)]
+pub struct Store(Arc<Owner>);
+
+struct Owner {
+    shared: Arc<Shared>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    /// In the order in which they stop: each hands work only to later ones, or can do without.
+    threads: Vec<(&'static Worker, JoinHandle<()>)>,
+    lock: fs::File,
+}
+
+struct Worker {
+    name: &'static str,
+    run: fn(&Shared),
+    stop: fn(&Shared),
+}
+
+const BULK: Worker = Worker {
+    name: "log-bulk",
+    run: |shared| flush::run(shared, &shared.bulk_writes),
+    stop: |shared| shared.bulk_writes.close(),
+};
+
+static WORKERS: [Worker; 6] = [
+    Worker {
+        name: "log-keeper",
+        run: keeper::run,
+        stop: |shared| shared.keeper.close(),
+    },
+    BULK,
+    BULK,
+    Worker {
+        name: "log-behind",
+        run: |shared| flush::run(shared, &shared.writes_behind),
+        stop: |shared| shared.writes_behind.close(),
+    },
+    Worker {
+        name: "log-chores",
+        run: chores::run,
+        stop: |shared| shared.chores.close(),
+    },
+    Worker {
+        name: "log-journal",
+        run: commit::run,
+        stop: |shared| shared.commits.close(),
+    },
+];
+
+impl Store {
+    /// Locks the directory, which is created if need be, and recovers it.
+    pub fn open(dir: &Path, options: Options) -> Result<Store, Error> {
+        Store::open_disk(Disk::new(dir), options)
+    }
+
+    pub(crate) fn open_disk(disk: Disk, options: Options) -> Result<Store, Error> {
+        disk.create_dirs()?;
+        let lock = disk.lock()?;
+        recovery::create_if_new(&disk)?;
+        let recovered = recovery::recover(&disk)?;
+        let journal = Journal::open(
+            &disk,
+            recovered.store_id,
+            recovered.checkpointed,
+            recovered.cursor,
+        )?;
+        recovered
+            .orphans
+            .iter()
+            .try_for_each(|file| disk.remove(&file.name()))?;
+
+        let logs = recovered
+            .logs
+            .into_iter()
+            .filter(|(_, log)| !log.contents.is_empty());
+        let slots = logs.map(|(id, log)| {
+            let slot = Slot::new(log.contents, log.sequence);
+            slot.live.lock().damage = log.damage.inspect(|damage| tracing::error!("{damage}"));
+            (id, slot)
+        });
+        let shared = Arc::new(Shared {
+            space: Space::new(&disk, options.reserve_bytes)?,
+            options,
+            disk,
+            maps: Default::default(),
+            journal: Mutex::new(journal),
+            slots: Mutex::new(slots.collect()),
+            next_sequence: recovered.next_sequence.into(),
+            next_file: recovered.next_file.into(),
+            unwritten_bytes: Default::default(),
+            cache: Default::default(),
+            commits: Default::default(),
+            bulk_writes: Default::default(),
+            writes_behind: Default::default(),
+            chores: Default::default(),
+            keeper: Default::default(),
+            sweep_queued: Default::default(),
+            active: Default::default(),
+            closed: Default::default(),
+            failure: Default::default(),
+            on_failure: Default::default(),
+            on_damage: Default::default(),
+        });
+        for slot in shared.all_slots() {
+            slot.schedule(&mut slot.live.lock(), &shared);
+        }
+
+        let mut running = Running {
+            threads: Vec::new(),
+            lock,
+        };
+        for worker in &WORKERS {
+            let theirs = shared.clone();
+            match thread::Builder::new()
+                .name(worker.name.into())
+                .spawn(move || (worker.run)(&theirs))
+            {
+                Ok(thread) => running.threads.push((worker, thread)),
+                Err(cause) => {
+                    running.stop(&shared);
+                    return Err(Error::Io(format!("cannot start a thread: {cause}")));
+                }
+            }
+        }
+        let running = Mutex::new(Some(running));
+        Ok(Store(Arc::new(Owner { shared, running })))
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
+    }
+
+    /// The logs that hold anything, in order.
+    pub fn logs(&self) -> Vec<LogId> {
+        self.logs_where(|live| !live.contents.is_empty() || live.saving.is_some())
+    }
+
+    fn logs_where(&self, wanted: impl Fn(&crate::slot::Live) -> bool) -> Vec<LogId> {
+        let slots = self.shared().all_slots();
+        let mut logs: Vec<LogId> = slots
+            .iter()
+            .filter(|slot| wanted(&slot.live.lock()))
+            .map(|slot| slot.log)
+            .collect();
+        logs.sort_unstable();
+        logs
+    }
+
+    /// The existing log, or a new and empty one. No I/O.
+    pub fn log(&self, id: LogId) -> Log {
+        let mut slots = self.shared().slots.lock();
+        let slot = slots
+            .entry(id)
+            .or_insert_with(|| Slot::new(Contents::new(id), 0))
+            .clone();
+        Log {
+            store: self.clone(),
+            slot,
+        }
+    }
+
+    /// Deletes a log and its files. Its handles refuse writes from now on, and after `done` the id
+    /// may be used again.
+    pub fn delete(&self, id: LogId, done: Done) {
+        let log = self.log(id);
+        let (shared, slot) = (self.shared().clone(), Arc::downgrade(&log.slot));
+        let forget: Done = Box::new(move |result| {
+            let mut slots = shared.slots.lock();
+            if result.is_ok()
+                && slots
+                    .get(&id)
+                    .is_some_and(|it| Arc::as_ptr(it) == slot.as_ptr())
+            {
+                slots.remove(&id);
+            }
+            drop(slots);
+            done(result);
+        });
+        let mut live = log.slot.live.lock();
+        if let Err(error) = self.shared().check_open() {
+            drop(live);
+            return forget(Err(error));
+        }
+        // A second call, while the first is under way, must not reset the id's next log.
+        if mem::replace(&mut live.deleted, true) {
+            match &mut live.also_deleting {
+                Some(waiting) => waiting.push(forget),
+                None => {
+                    drop(live);
+                    forget(Ok(()));
+                }
+            }
+            return;
+        }
+        live.clear();
+        live.contents.vote = None;
+        live.also_deleting = Some(Vec::new());
+        let slot = log.slot.clone();
+        live.pending.freed.push(Box::new(move |result| {
+            let others = slot.live.lock().also_deleting.take().unwrap_or_default();
+            forget(result.clone());
+            others.into_iter().for_each(|done| done(result.clone()));
+        }));
+        log.slot.schedule(&mut live, self.shared());
+    }
+
+    /// Whether the disk can take this many more bytes of records and keep its reserve. Cheap.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.shared().has_room(bytes)
+    }
+
+    /// Called when a write or sync has failed. The store then refuses all writes, and the process
+    /// must stop: only recovery can tell what the disk holds.
+    pub fn on_failure(&self, handler: impl FnOnce(Error) + Send + 'static) {
+        let mut handlers = self.shared().on_failure.lock();
+        match self.shared().check_sound() {
+            Ok(()) => handlers.push(Box::new(handler)),
+            Err(failure) => {
+                drop(handlers);
+                handler(failure);
+            }
+        }
+    }
+
+    /// Called for each log that is damaged now, and for each that is found so later, on the thread
+    /// that found it. See [`Log::damage`].
+    pub fn on_damage(&self, handler: impl Fn(LogId) + Send + Sync + 'static) {
+        let handler = Arc::new(handler);
+        self.shared().on_damage.lock().push(handler.clone());
+        self.logs_where(|live| live.damage.is_some())
+            .into_iter()
+            .for_each(&*handler);
+    }
+
+    /// Finishes the writes that were accepted, takes a checkpoint, stops the threads and unlocks
+    /// the directory. Blocks, so it must not be called from a [`Done`].
+    pub fn close(&self) {
+        let mut running = self.0.running.lock();
+        if let Some(running) = running.take() {
+            running.stop(self.shared());
+        }
+    }
+}
+
+impl Running {
+    fn stop(self, shared: &Shared) {
+        shared.closed.store(true, Relaxed);
+        // A write that saw the store open has been queued once its log's lock is free.
+        shared
+            .all_slots()
+            .iter()
+            .for_each(|slot| drop(slot.live.lock()));
+        for (worker, thread) in self.threads {
+            (worker.stop)(shared);
+            if thread.join().is_err() {
+                shared.react(&Error::Failed(format!(
+                    "the thread {} panicked",
+                    worker.name
+                )));
+            }
+        }
+        // The first may only finish one that was under way.
+        for _ in 0..2 {
+            if !shared.journal.lock().is_empty()
+                && let Err(error) = shared.with_reserve(|| checkpoint::take(shared))
+            {
+                tracing::warn!("no checkpoint was taken on closing: {error}");
+                break;
+            }
+        }
+        shared.on_failure.lock().clear();
+        shared.on_damage.lock().clear();
+        shared.maps.clear();
+        // A child process that is being started holds a copy of the descriptor.
+        _ = self.lock.unlock();
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let Some(running) = self.running.get_mut().take() else {
+            return;
+        };
+        let (shared, current) = (self.shared.clone(), thread::current().id());
+        if running
+            .threads
+            .iter()
+            .any(|(_, thread)| thread.thread().id() == current)
+        {
+            thread::spawn(move || running.stop(&shared));
+        } else {
+            running.stop(&shared);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Writes frames to segment files, and syncs them.
+
+use crate::codec::FileHeader;
+use crate::disk::{Access, Aligned, BLOCK, File, LOGS_DIR, LogFile};
+use crate::frame::Header;
+use crate::segment::{self, Segment};
+use crate::shared::Shared;
+use crate::{Error, Frame, LogId};
+
+/// The most that one system call writes.
+const CHUNK: usize = 4 << 20;
+
+#[derive(Default)]
+pub(crate) struct Writer {
+    buffer: Aligned,
+}
+
+impl Writer {
+    pub fn holds_memory(&self) -> bool {
+        self.buffer.is_held()
+    }
+
+    /// Adds `frames` to the last of `segments`, and to new ones as needed. After an error the
+    /// segments are as they were, and no new file is left.
+    pub fn append(
+        &mut self,
+        shared: &Shared,
+        log: LogId,
+        segments: &mut Vec<Segment>,
+        mut frames: &[Frame],
+        access: Access,
+    ) -> Result<(), Error> {
+        let (count, last) = (segments.len(), segments.last().cloned());
+        while let Some(first) = frames.first() {
+            let limit = shared.options.segment_bytes;
+            let mut segment = segments
+                .pop_if(|last| last.takes_more(limit))
+                .unwrap_or_else(|| {
+                    let after = segments.last().map(|last| last.end).unwrap_or_default();
+                    Segment::new(shared.new_file_number(), first.id.index, after)
+                });
+            let result = self.fill(shared, log, &mut segment, &mut frames, access);
+            segments.push(segment);
+            if let Err(error) = result {
+                for new in segments.drain(count..) {
+                    _ = shared
+                        .disk
+                        .remove(&LogFile::Segment(log, new.number).name());
+                }
+                segments.pop();
+                segments.extend(last);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves frames off the front of `frames` until the segment is full.
+    fn fill(
+        &mut self,
+        shared: &Shared,
+        log: LogId,
+        segment: &mut Segment,
+        frames: &mut &[Frame],
+        access: Access,
+    ) -> Result<(), Error> {
+        let name = LogFile::Segment(log, segment.number).name();
+        let damaged = |what: &str| Error::Damaged {
+            log,
+            detail: format!("{name} {what}"),
+        };
+        let new = segment.terms.is_empty();
+        let file = match new {
+            true => shared.disk.create_and_open(&name, access)?,
+            false => shared
+                .disk
+                .open(&name, access)?
+                .ok_or_else(|| damaged("is missing"))?,
+        };
+        let mut out = Output {
+            file: &file,
+            buffer: self.buffer.get(CHUNK)?,
+            position: 0,
+            filled: 0,
+        };
+        if new {
+            out.put(&segment::file_header(log, segment.number))?;
+            debug_assert_eq!(segment.end.position, FileHeader::LEN as u64);
+        } else if file.len()? < segment.end.position {
+            return Err(damaged("is cut short"));
+        } else {
+            out.position = segment.end.position;
+            if access.direct {
+                // Direct I/O writes whole blocks, so the last one is written again as it is.
+                out.filled = out.position as usize % BLOCK;
+                out.position -= out.filled as u64;
+                file.read(
+                    out.position,
+                    &mut out.buffer[..out.filled.next_multiple_of(BLOCK)],
+                )?;
+            }
+        }
+        while segment.takes_more(shared.options.segment_bytes)
+            && let Some(frame) = frames.split_off_first()
+        {
+            out.put(&frame.encode_header())?;
+            out.put(&frame.meta)?;
+            out.put(frame.body.bytes())?;
+            segment.push(&Header::of(frame));
+        }
+        if access.direct {
+            let padding = out.filled.next_multiple_of(BLOCK) - out.filled;
+            out.put(&[0; BLOCK][..padding])?;
+        }
+        out.write()
+    }
+}
+
+struct Output<'a> {
+    file: &'a File,
+    buffer: &'a mut [u8],
+    /// Where in the file the buffer starts.
+    position: u64,
+    filled: usize,
+}
+
+impl Output<'_> {
+    fn put(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
+        while !bytes.is_empty() {
+            if self.filled == self.buffer.len() {
+                self.write()?;
+            }
+            let (part, rest) = bytes.split_at(bytes.len().min(self.buffer.len() - self.filled));
+            self.buffer[self.filled..][..part.len()].copy_from_slice(part);
+            self.filled += part.len();
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<(), Error> {
+        self.file
+            .write(self.position, &self.buffer[..self.filled])?;
+        self.position += std::mem::take(&mut self.filled) as u64;
+        Ok(())
+    }
+}
+
+/// Makes the segments durable, with their names. One whose file is gone is passed over: either its
+/// log has let go of it, or the next reader reports it.
+pub(crate) fn sync<'a>(
+    shared: &Shared,
+    segments: impl IntoIterator<Item = (LogId, &'a mut Segment)>,
+) -> Result<(), Error> {
+    let mut synced = Vec::new();
+    for (log, segment) in segments {
+        if segment.synced < segment.end.position {
+            let name = LogFile::Segment(log, segment.number).name();
+            if let Some(file) = shared.disk.open(&name, Access::WRITE)? {
+                file.sync()?;
+            }
+            synced.push(segment);
+        }
+    }
+    if synced.iter().any(|segment| segment.synced == 0) {
+        shared.disk.sync_dir(LOGS_DIR)?;
+    }
+    synced
+        .into_iter()
+        .for_each(|segment| segment.synced = segment.end.position);
+    Ok(())
+}
