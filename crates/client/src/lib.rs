@@ -25,6 +25,8 @@
 
 mod admin;
 mod client;
+mod consumer;
+mod group_admin;
 mod link;
 mod nodes;
 mod produce_stream;
@@ -32,6 +34,7 @@ mod producer;
 mod reader;
 
 pub use client::{Client, ClientOptions};
+pub use consumer::{Acker, Consumer, Delivery, Lease, Message, Verdict};
 pub use producer::{BatchReceipt, Producer, ProducerOptions, Receipt, Stored, Target};
 pub use reader::{Fetched, ReadOptions, Reader};
 pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};

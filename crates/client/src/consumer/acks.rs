@@ -1,0 +1,168 @@
+//! Settlements that wait to be sent, gathered into as few requests and receipts as possible.
+//! Requests go one at a time: an acknowledgement by position must not overtake an earlier retry.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use stratalog_api::Error;
+use stratalog_api::v1::{AckRequest, ErrorReason, Failure, Receipt};
+
+use super::Lease;
+
+/// The broker keeps this much of an error's text.
+const ERROR_BYTES: usize = 1_024;
+/// With the longest texts, this many entries still fit a request.
+const ENTRIES_PER_REQUEST: usize = 10_000;
+
+#[derive(Default)]
+pub struct Acks {
+    /// The consumer is gone, so the session ends when nothing is left to send.
+    pub is_closed: bool,
+    /// The consumer has asked to leave, so the end of its stream is no reason to rejoin.
+    pub is_leaving: bool,
+    unsent: VecDeque<AckRequest>,
+    /// How many requests were ever started, and how many of them are answered.
+    queued: u64,
+    answered: u64,
+    lost: Option<Error>,
+    /// Why nothing more is sent.
+    ended: Option<Error>,
+}
+
+impl Acks {
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.unsent.is_empty() && !self.is_closed
+    }
+
+    pub fn queued(&self) -> u64 {
+        self.queued
+    }
+
+    #[inline]
+    pub fn done(&mut self, lease: Lease) {
+        if let Some(receipt) = lease.receipt() {
+            join(&mut self.open().done, receipt);
+        }
+    }
+
+    pub fn release(&mut self, lease: Lease) {
+        if let Some(receipt) = lease.receipt() {
+            join(&mut self.open().release, receipt);
+        }
+    }
+
+    pub fn retry(&mut self, lease: Lease, error: &str, delay: Option<Duration>) {
+        self.open().retry.extend(failure(lease, error, delay));
+    }
+
+    pub fn reject(&mut self, lease: Lease, error: &str) {
+        self.open().reject.extend(failure(lease, error, None));
+    }
+
+    pub fn extend(&mut self, lease: Lease, duration: Duration) {
+        let open = self.open();
+        if !open.extend.is_empty() && open.extend_ms != milliseconds(duration) {
+            self.start_request();
+        }
+        let open = self.open();
+        open.extend_ms = milliseconds(duration);
+        open.extend.extend(lease.receipt());
+    }
+
+    pub fn leave(&mut self) {
+        self.is_leaving = true;
+        self.open().leave = true;
+    }
+
+    #[inline]
+    fn open(&mut self) -> &mut AckRequest {
+        let has_room = |open: &AckRequest| {
+            let receipts = open.done.len() + open.release.len() + open.extend.len();
+            receipts + open.retry.len() + open.reject.len() < ENTRIES_PER_REQUEST
+        };
+        if !self.unsent.back().is_some_and(has_room) {
+            self.start_request();
+        }
+        let last = self.unsent.len() - 1;
+        &mut self.unsent[last]
+    }
+
+    fn start_request(&mut self) {
+        if self.ended.is_some() {
+            self.unsent.clear();
+        }
+        self.unsent.push_back(AckRequest::default());
+        self.queued += 1;
+    }
+
+    pub fn take_request(&mut self) -> Option<AckRequest> {
+        self.unsent.pop_front()
+    }
+
+    /// Takes the answer to `request`, and returns it if the consumer cannot go on.
+    pub fn answer(&mut self, request: &AckRequest, answer: Result<(), Error>) -> Result<(), Error> {
+        match answer {
+            Err(error) if error.reason() != ErrorReason::LeaseLost => return Err(error),
+            Err(error) if !refuses_only_releases(&error, request) => self.lost = Some(error),
+            _ => {}
+        }
+        self.answered += 1;
+        Ok(())
+    }
+
+    pub fn end(&mut self, error: Error) {
+        self.ended = Some(error);
+    }
+
+    /// The outcome of the first `queued` requests, once there is one.
+    pub fn take_outcome(&mut self, queued: u64) -> Option<Result<(), Error>> {
+        if self.answered >= queued {
+            Some(self.lost.take().map_or(Ok(()), Err))
+        } else {
+            self.ended.clone().map(Err)
+        }
+    }
+}
+
+#[inline]
+fn join(receipts: &mut Vec<Receipt>, next: Receipt) {
+    if let Some(last) = receipts.last_mut()
+        && end_of(last) == next.tag
+        && let Some(count) = last.count.checked_add(next.count)
+    {
+        last.count = count;
+    } else {
+        receipts.push(next);
+    }
+}
+
+#[inline]
+fn end_of(receipt: &Receipt) -> u64 {
+    receipt.tag + u64::from(receipt.count.max(1))
+}
+
+fn failure(lease: Lease, error: &str, delay: Option<Duration>) -> Option<Failure> {
+    Some(Failure {
+        receipt: Some(lease.receipt()?),
+        error: error[..error.floor_char_boundary(ERROR_BYTES)].to_owned(),
+        delay_ms: delay.map(milliseconds),
+    })
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// A refused release loses nothing: the group has those records back already.
+fn refuses_only_releases(error: &Error, request: &AckRequest) -> bool {
+    let failures = request.retry.iter().chain(&request.reject);
+    let failures = failures.filter_map(|failure| failure.receipt.as_ref());
+    let mut others = request.done.iter().chain(&request.extend).chain(failures);
+    let may_be_refused = |other: &Receipt| {
+        let overlaps =
+            |refused: &Receipt| refused.tag < end_of(other) && other.tag < end_of(refused);
+        error.is_outcome_unknown() || error.refused().iter().any(overlaps)
+    };
+    !others.any(may_be_refused)
+}

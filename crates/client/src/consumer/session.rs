@@ -1,0 +1,107 @@
+//! The task that keeps a consumer's stream open and sends its settlements.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use stratalog_api::Error;
+use stratalog_api::v1::group_service_client::GroupServiceClient;
+use stratalog_api::v1::{ErrorReason, SubscribeRequest, SubscribeResponse};
+use tonic::{Response, Status, Streaming};
+
+use super::Shared;
+use crate::Client;
+use crate::client::stub_call;
+
+type Replies = Streaming<SubscribeResponse>;
+
+/// Opens a stream and takes its first reply, which is the proof of membership.
+pub async fn subscribe(
+    client: &Client,
+    request: &SubscribeRequest,
+    shared: &Shared,
+) -> Result<Replies, Error> {
+    let open = stub_call!(GroupServiceClient, subscribe, request);
+    let join = |channel| {
+        let opened = open(channel);
+        async move {
+            let mut replies = opened.await?.into_inner();
+            let first = next_reply(&mut replies).await?;
+            Ok(Response::new((first, replies)))
+        }
+    };
+    let (first, replies) = client.call(join).await?;
+    shared.update(|inbox, acks| inbox.receive(first, acks));
+    Ok(replies)
+}
+
+async fn next_reply(replies: &mut Replies) -> Result<SubscribeResponse, Status> {
+    let ended = || Status::unavailable("the broker ended the stream");
+    replies.message().await?.ok_or_else(ended)
+}
+
+/// Runs until the consumer has left, is dropped, or cannot go on. The stream stays open until the
+/// last settlement is answered, since its leases end with it.
+pub async fn run(client: Client, request: SubscribeRequest, replies: Replies, shared: Arc<Shared>) {
+    let receive = async {
+        let failure = receive(&client, &request, replies, &shared).await;
+        shared.update(|inbox, _| inbox.end(failure));
+        pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = settle(&client, &request, &shared) => outcome,
+        never = receive => never,
+    };
+    let left = || Error::new(ErrorReason::LeaseLost, "the consumer has left its group");
+    let failure = outcome.err().unwrap_or_else(left);
+    shared.update(|inbox, acks| {
+        inbox.end(failure.clone());
+        acks.end(failure);
+    });
+    shared.has_answer.notify_waiters();
+}
+
+async fn receive(
+    client: &Client,
+    request: &SubscribeRequest,
+    mut replies: Replies,
+    shared: &Shared,
+) -> Error {
+    loop {
+        while shared.state.lock().inbox.is_full() {
+            shared.has_room.notified().await;
+        }
+        match next_reply(&mut replies).await.map_err(Error::from) {
+            Ok(reply) => shared.update(|inbox, acks| inbox.receive(reply, acks)),
+            Err(error) if error.is_retry_safe() && !shared.state.lock().acks.is_leaving => {
+                shared.update(|inbox, _| inbox.lose_all());
+                match subscribe(client, request, shared).await {
+                    Ok(rejoined) => replies = rejoined,
+                    Err(error) => return error,
+                }
+            }
+            Err(error) => return error,
+        }
+    }
+}
+
+async fn settle(client: &Client, member: &SubscribeRequest, shared: &Shared) -> Result<(), Error> {
+    loop {
+        let (next, is_closed) = shared.update(|_, acks| (acks.take_request(), acks.is_closed));
+        let Some(mut request) = next else {
+            if is_closed {
+                return Ok(());
+            }
+            shared.has_acks.notified().await;
+            continue;
+        };
+        request.group.clone_from(&member.group);
+        request.consumer.clone_from(&member.consumer);
+        let ack = stub_call!(GroupServiceClient, ack, request);
+        let answer = client.call(ack).await.map(drop);
+        shared.update(|_, acks| acks.answer(&request, answer))?;
+        shared.has_answer.notify_waiters();
+        if request.leave {
+            return Ok(());
+        }
+    }
+}
