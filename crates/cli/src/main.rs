@@ -4,29 +4,61 @@
 //! 1 for a failure and 2 for a wrong command line.
 
 mod commands;
+mod context;
+mod escape;
+mod output;
+mod parse;
+mod record_json;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Parser;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A durable, replicated commit-log broker.
+/// A durable, replicated commit-log broker
 #[derive(Parser)]
-#[command(name = "stratalog", version)]
+#[command(name = "stratalog", version, max_term_width = 120)]
+#[command(after_help = "Examples:
+  stratalog serve
+  stratalog topic create orders
+  stratalog produce orders 'two pizzas' --key alice
+  stratalog consume orders --group kitchen")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+
+    #[command(flatten)]
+    context: context::Context,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match Cli::parse().command.run().await {
+    match run().await {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            output::note(format!("error: {error:#}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+async fn run() -> Result<()> {
+    let cli = Cli::parse();
+    cli.command.run(&cli.context).await
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
     }
 }

@@ -1,7 +1,5 @@
 //! `stratalog completions`: a completion script for a shell.
 
-use std::io::Write;
-
 use clap::CommandFactory;
 
 /// Print a completion script for a shell
@@ -23,5 +21,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         "stratalog",
         &mut script,
     );
-    Ok(std::io::stdout().write_all(&script)?)
+    crate::output::write(&script)
 }

@@ -157,6 +157,11 @@ impl Client {
 }
 
 impl Producer {
+    /// How many partitions the topic has, as far as the producer knows.
+    pub fn partitions(&self) -> u32 {
+        self.shared.lanes.lock().partitions()
+    }
+
     /// Takes a record. The receipt says where it was stored, and need not be awaited.
     #[inline]
     pub async fn send(&self, record: NewRecord<'_>) -> Result<Receipt, Error> {

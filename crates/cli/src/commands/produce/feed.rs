@@ -1,0 +1,130 @@
+//! Hands the input's records to a producer, and their receipts to whoever waits for them.
+//!
+//! It runs on a thread of its own, since reading blocks. It stops at the first line that is no record.
+
+use std::io::{self, BufReader};
+use std::mem;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result, anyhow};
+use stratalog_api::partition_for_key;
+use stratalog_client::{NewRecord, Producer, Receipt, Target};
+use tokio::sync::mpsc;
+
+use super::lines::Lines;
+use super::records::{Parsed, Records};
+use crate::record_json::Line;
+
+const READ_BYTES: usize = 256 << 10;
+/// Receipts travel in bundles. Together these bound what is held when the output is slow.
+const BUNDLE: usize = 4096;
+const BUNDLES_WAITING: usize = 512;
+
+/// Receipts in the order of the input. An error is the last item.
+pub type Receipts = mpsc::Receiver<Result<Vec<Receipt>>>;
+
+pub fn start(producer: Producer, target: Target, records: Records) -> Receipts {
+    let (bundles, receipts) = mpsc::channel(BUNDLES_WAITING);
+    let partitions = producer.partitions();
+    let mut feed = Feed {
+        producer,
+        target,
+        partitions,
+        run_partition: Some(fastrand::u32(..partitions)),
+        bundle: Vec::new(),
+        bundles,
+    };
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            let fed = match &records.value {
+                Some(value) => feed.line(&records, value.as_bytes()).await,
+                None => feed.standard_input(&records).await,
+            };
+            if feed.pass_on().await.is_ok()
+                && let Err(error) = fed
+            {
+                let _ = feed.bundles.send(Err(error)).await;
+            }
+        });
+    });
+    receipts
+}
+
+struct Feed {
+    producer: Producer,
+    /// What the flags say.
+    target: Target,
+    partitions: u32,
+    /// While no record has had a key, all go here, so that they are read back in order.
+    run_partition: Option<u32>,
+    bundle: Vec<Receipt>,
+    bundles: mpsc::Sender<Result<Vec<Receipt>>>,
+}
+
+impl Feed {
+    async fn standard_input(&mut self, records: &Records) -> Result<()> {
+        let mut input = Lines::new(BufReader::with_capacity(READ_BYTES, io::stdin()));
+        let mut number = 1_u64;
+        while let Some(lines) =
+            (input.arrived()).with_context(|| format!("cannot read line {number}"))?
+        {
+            for line in lines {
+                (self.line(records, line).await).with_context(|| format!("line {number}"))?;
+                number += 1;
+                if self.bundle.len() == BUNDLE {
+                    self.pass_on().await?;
+                }
+            }
+            self.pass_on().await?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    async fn line(&mut self, records: &Records, line: &[u8]) -> Result<()> {
+        let parsed = records.parse(line)?;
+        let (record, own_partition) = match &parsed {
+            Parsed::Nothing => return Ok(()),
+            Parsed::Plain(record) => (*record, None),
+            Parsed::Json(line) => {
+                let record = line.record(&records.defaults());
+                (record, self.partition_of(line, &record))
+            }
+        };
+        if record.placement_key().is_some() {
+            self.run_partition = None;
+        }
+        let target = Target {
+            partition: own_partition
+                .or(self.target.partition)
+                .or(self.run_partition),
+            ..self.target
+        };
+        self.bundle
+            .push(self.producer.send_to(target, record).await?);
+        Ok(())
+    }
+
+    /// A copy goes where its key belongs in this topic; without a key it stays with its neighbours.
+    fn partition_of(&self, line: &Line<'_>, record: &NewRecord<'_>) -> Option<u32> {
+        if !line.is_copy {
+            return line.partition;
+        }
+        let origin = line.partition.filter(|_| self.target.partition.is_none())?;
+        Some(match record.placement_key() {
+            Some(key) => partition_for_key(key, self.partitions),
+            None => origin % self.partitions,
+        })
+    }
+
+    async fn pass_on(&mut self) -> Result<()> {
+        if self.bundle.is_empty() {
+            return Ok(());
+        }
+        let next = Vec::with_capacity(self.bundle.len());
+        let bundle = mem::replace(&mut self.bundle, next);
+        let sent = self.bundles.send(Ok(bundle)).await;
+        sent.map_err(|_| anyhow!("an earlier record failed"))
+    }
+}

@@ -1,0 +1,171 @@
+//! `stratalog produce`: sends a value, or the lines of standard input, and waits for every acknowledgement.
+
+mod feed;
+mod lines;
+mod records;
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, anyhow};
+use stratalog_client::{Error, Stored, Target};
+
+use crate::context::Context;
+use crate::output::{self, Format};
+
+/// Send records to a topic
+///
+/// It exits with 0 only when every record is acknowledged. Records without keys go to one partition,
+/// so that they are read back in the order of the input.
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  stratalog produce orders 'two pizzas' --key alice -H source=web
+  stratalog produce orders 'are they there yet?' --key alice --level 4
+  stratalog produce logs < access.log
+  printf 'alice:tea\nbob:coffee\n' | stratalog produce orders --key-separator :
+  stratalog consume orders --until end -o json | stratalog produce copy --input json"#)]
+pub struct Args {
+    topic: String,
+
+    #[command(flatten)]
+    records: records::Records,
+
+    /// Send to this partition, whatever the keys
+    #[arg(short, long, value_name = "N")]
+    partition: Option<u32>,
+
+    /// Hold the records back. 1 to 18 mean 1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h
+    #[arg(long, value_name = "N", value_parser = level)]
+    level: Option<u32>,
+}
+
+fn level(text: &str) -> Result<u32> {
+    let level = text
+        .trim()
+        .parse()
+        .map_err(|_| anyhow!("expected a level from 1 to 18"))?;
+    stratalog_api::delay_of_level(level)?;
+    Ok(level)
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let producer = context.connect().await?.producer(&args.topic).await?;
+    let target = Target {
+        partition: args.partition,
+        delay_level: args.level.unwrap_or(0),
+    };
+    let from_input = args.records.value.is_none();
+    let typed = from_input && io::stdin().is_terminal();
+    if typed {
+        output::note("Each line that you type is a record. Ctrl-D ends.");
+    }
+    let mut tally = Tally {
+        prints: context.output == Format::Json,
+        ..Tally::default()
+    };
+    let progress = (from_input && !typed && !tally.prints)
+        .then(|| output::spinner("{human_pos} records acknowledged"));
+
+    let mut bundles = feed::start(producer, target, args.records);
+    while let Some(bundle) = bundles.recv().await {
+        let receipts = bundle.map_err(|error| tally.bad_input(error))?;
+        for receipt in receipts {
+            match receipt.await {
+                Ok(stored) => tally.add(stored),
+                Err(error) => {
+                    tally.print()?;
+                    return Err(tally.failure(&error, from_input));
+                }
+            }
+        }
+        tally.print()?;
+        if let Some(progress) = &progress {
+            progress.set_position(tally.stored);
+        }
+    }
+    drop(progress);
+    if context.output == Format::Table {
+        output::note(tally.summary());
+    }
+    Ok(())
+}
+
+/// The records that are acknowledged, from the first on with no gap.
+#[derive(Default)]
+struct Tally {
+    stored: u64,
+    last: Option<Stored>,
+    prints: bool,
+    unprinted: Vec<u8>,
+}
+
+impl Tally {
+    #[inline]
+    fn add(&mut self, stored: Stored) {
+        self.stored += 1;
+        self.last = Some(stored);
+        if self.prints {
+            let out = &mut self.unprinted;
+            let written = match stored {
+                Stored::At { partition, offset } => {
+                    writeln!(out, r#"{{"partition":{partition},"offset":{offset}}}"#)
+                }
+                Stored::Delayed { due_time_ms } => {
+                    writeln!(out, r#"{{"due_time_ms":{due_time_ms}}}"#)
+                }
+            };
+            written.expect("a Vec takes any bytes");
+        }
+    }
+
+    fn print(&mut self) -> Result<()> {
+        let printed = output::write(&self.unprinted);
+        self.unprinted.clear();
+        match printed {
+            // The records are the job, and go on without a reader.
+            Err(error) if error.is::<output::Closed>() => {
+                self.prints = false;
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn summary(&self) -> String {
+        let records = output::count(self.stored, "record");
+        match self.last {
+            Some(Stored::At { partition, offset }) if self.stored == 1 => {
+                format!("stored in partition {partition} at offset {offset}")
+            }
+            Some(Stored::Delayed { due_time_ms }) => {
+                format!("stored {records}, due by {}", output::time(due_time_ms))
+            }
+            _ => format!("stored {records}"),
+        }
+    }
+
+    fn bad_input(&self, error: anyhow::Error) -> anyhow::Error {
+        match self.stored {
+            0 => anyhow!("{error:#}\nNothing was stored."),
+            stored => {
+                let records = output::count(stored, "record");
+                anyhow!(
+                    "{error:#}\nStored: the {records} before that line. Nothing after it was sent."
+                )
+            }
+        }
+    }
+
+    fn failure(&self, error: &Error, from_input: bool) -> anyhow::Error {
+        let fate = match error.is_outcome_unknown() {
+            true => "may or may not be stored",
+            false => "was not stored",
+        };
+        if !from_input {
+            return anyhow!("{error}\nThe record {fate}.");
+        }
+        let number = self.stored + 1;
+        anyhow!(
+            "{error}\nRecord {number} {fate}. Those before it are stored, and later ones may be."
+        )
+    }
+}
