@@ -38,3 +38,8 @@ pub use consumer::{Acker, Consumer, Delivery, Lease, Message, Verdict};
 pub use producer::{BatchReceipt, Producer, ProducerOptions, Receipt, Stored, Target};
 pub use reader::{Fetched, ReadOptions, Reader};
 pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};
+
+/// Compiles the examples of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust-client.md")]
+struct Manual;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::vec;
@@ -17,19 +18,22 @@ use stratalog_api::v1::{self, Cursor};
 use stratalog_api::{Batch, Error, RecordView};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use crate::Client;
 use crate::client::stub_call;
 
 /// How long the broker holds a fetch that finds nothing.
 const WAIT: Duration = Duration::from_secs(5);
+/// How often a reader of a whole topic looks for added partitions.
+const LAYOUT_INTERVAL: Duration = Duration::from_secs(2);
 /// With two, one reply travels while the next is asked for.
 const FETCHERS_PER_LEADER: usize = 2;
 
 /// What a [`Reader`] reads. By default it is every partition, from the start, for ever.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
-    /// Empty means all that the topic has when the reader starts.
+    /// Empty means all of them. Without `cursors` and `until`, that includes those added later.
     pub partitions: Vec<u32>,
     /// Where to start in each partition.
     pub from: v1::Position,
@@ -93,6 +97,8 @@ impl Client {
     /// the end gets every record that is stored afterwards.
     pub async fn reader(&self, topic: &str, options: ReadOptions) -> Result<Reader, Error> {
         let leaders = self.leaders(topic).await?;
+        let follows_topic =
+            options.partitions.is_empty() && options.cursors.is_empty() && options.until.is_none();
         let mut starts = options.cursors;
         if starts.is_empty() {
             starts = (self.locate(topic, &options.partitions, options.from)).await?;
@@ -110,29 +116,21 @@ impl Client {
             }
         };
 
-        let mut by_leader = BTreeMap::<_, Vec<Cursor>>::new();
-        for (&partition, &offset) in &offsets {
-            let leader = leaders.get(partition as usize).copied();
-            let cursors = by_leader.entry(leader).or_default();
-            cursors.push(Cursor { partition, offset });
-        }
         let (sender, replies) = mpsc::channel(1);
+        let plan = Plan {
+            client: self.clone(),
+            topic: topic.into(),
+            max_bytes: match options.max_bytes {
+                0 => REPLY_BYTES as u32,
+                bytes => bytes,
+            },
+            ends: Arc::new(ends),
+            replies: sender,
+        };
         let mut fetchers = JoinSet::new();
-        for (leader, cursors) in by_leader {
-            for share in cursors.chunks(cursors.len().div_ceil(FETCHERS_PER_LEADER)) {
-                let request = v1::FetchRequest {
-                    topic: topic.into(),
-                    cursors: share.into(),
-                    wait_ms: WAIT.as_millis() as u32,
-                    max_bytes: match options.max_bytes {
-                        0 => REPLY_BYTES as u32,
-                        bytes => bytes,
-                    },
-                    ..Default::default()
-                };
-                let (client, ends, sender) = (self.clone(), ends.clone(), sender.clone());
-                fetchers.spawn(fetch(client, leader, request, ends, sender));
-            }
+        plan.start(&mut fetchers, &leaders, &offsets);
+        if follows_topic {
+            fetchers.spawn(plan.follow_added_partitions(offsets.len()));
         }
         Ok(Reader {
             replies,
@@ -148,13 +146,60 @@ fn by_partition(cursors: Vec<Cursor>) -> BTreeMap<u32, u64> {
     cursors.into_iter().map(pair).collect()
 }
 
-async fn fetch(
+/// What all of a reader's fetchers share.
+#[derive(Clone)]
+struct Plan {
     client: Client,
-    leader: Option<u32>,
-    mut request: v1::FetchRequest,
-    ends: BTreeMap<u32, u64>,
+    topic: String,
+    max_bytes: u32,
+    ends: Arc<BTreeMap<u32, u64>>,
     replies: mpsc::Sender<Result<Vec<Fetched>, Error>>,
-) {
+}
+
+impl Plan {
+    fn start(&self, fetchers: &mut JoinSet<()>, leaders: &[u32], offsets: &BTreeMap<u32, u64>) {
+        let mut by_leader = BTreeMap::<_, Vec<Cursor>>::new();
+        for (&partition, &offset) in offsets {
+            let leader = leaders.get(partition as usize).copied();
+            let cursors = by_leader.entry(leader).or_default();
+            cursors.push(Cursor { partition, offset });
+        }
+        for (leader, cursors) in by_leader {
+            for share in cursors.chunks(cursors.len().div_ceil(FETCHERS_PER_LEADER)) {
+                fetchers.spawn(fetch(self.clone(), leader, share.into()));
+            }
+        }
+    }
+
+    async fn follow_added_partitions(self, mut known: usize) {
+        let mut fetchers = JoinSet::new();
+        loop {
+            sleep(LAYOUT_INTERVAL).await;
+            // A lasting failure reaches the caller through the fetchers.
+            if let Ok(leaders) = self.client.leaders(&self.topic).await {
+                let added = (known..leaders.len()).map(|partition| (partition as u32, 0));
+                self.start(&mut fetchers, &leaders, &added.collect());
+                known = known.max(leaders.len());
+            }
+        }
+    }
+}
+
+async fn fetch(plan: Plan, leader: Option<u32>, cursors: Vec<Cursor>) {
+    let Plan {
+        client,
+        topic,
+        max_bytes,
+        ends,
+        replies,
+    } = plan;
+    let mut request = v1::FetchRequest {
+        topic,
+        cursors,
+        wait_ms: WAIT.as_millis() as u32,
+        max_bytes,
+        ..Default::default()
+    };
     let records_left = |partition: u32, offset: u64| {
         let end = ends.get(&partition).unwrap_or(&u64::MAX);
         u32::try_from(end.saturating_sub(offset)).unwrap_or(u32::MAX)

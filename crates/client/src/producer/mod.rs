@@ -6,6 +6,8 @@
 mod lanes;
 mod receipt;
 mod sender;
+#[cfg(test)]
+mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;
