@@ -9,6 +9,7 @@ mod escape;
 mod output;
 mod parse;
 mod record_json;
+mod signal;
 
 use std::process::ExitCode;
 

@@ -3,6 +3,7 @@
 mod cluster;
 mod completions;
 mod consume;
+mod group;
 mod produce;
 mod topic;
 
@@ -15,6 +16,9 @@ pub enum Command {
     Topic(topic::Command),
     Produce(produce::Args),
     Consume(consume::Args),
+    /// Create, show, move and delete groups of consumers
+    #[command(subcommand)]
+    Group(group::Command),
     /// Show the cluster's nodes
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -27,6 +31,7 @@ impl Command {
             Self::Topic(command) => topic::run(command, context).await,
             Self::Produce(args) => produce::run(args, context).await,
             Self::Consume(args) => consume::run(args, context).await,
+            Self::Group(command) => group::run(command, context).await,
             Self::Cluster(command) => cluster::run(command, context).await,
             Self::Completions(args) => completions::run(args),
         }

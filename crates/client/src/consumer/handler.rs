@@ -72,6 +72,8 @@ pub enum Verdict {
     RetryAfter(Duration, String),
     /// Hopeless for this reason: dead-letter it now.
     Reject(String),
+    /// Not begun: deliver it again at once, with no attempt counted.
+    Release,
 }
 
 impl Client {
@@ -152,6 +154,7 @@ fn settle(acker: &Acker, lease: Lease, verdict: Verdict) {
         Verdict::Retry(error) => acker.retry(lease, &error, None),
         Verdict::RetryAfter(delay, error) => acker.retry(lease, &error, Some(delay)),
         Verdict::Reject(error) => acker.reject(lease, &error),
+        Verdict::Release => acker.release(lease),
     }
 }
 

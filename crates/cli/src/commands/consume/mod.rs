@@ -1,36 +1,53 @@
-//! `stratalog consume`: prints a topic's records.
+//! `stratalog consume`: prints a topic's records, or runs a command on each, alone or in a group.
 
+mod exec;
+mod member;
 mod printer;
 mod read;
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::Result;
 use stratalog_api::v1;
 
+use super::group::Mode;
 use crate::context::Context;
 use crate::parse;
+use member::Member;
 use printer::Printer;
 
-/// Print a topic's records
+const IN_A_GROUP: &str = "In a group";
+
+/// Print a topic's records, or run a command on each
 ///
 /// It prints each value on a line, and waits for more until -n, --until, --idle or Ctrl-C ends it.
+/// In a group, it acknowledges each record after printing it, so the next run goes on from there.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   stratalog consume orders --until end
-  stratalog consume orders --from end-10 -o json")]
+  stratalog consume orders --from end-10 -o json
+  stratalog consume orders --group billing --idle 5s
+  stratalog consume mail --group mailer --mode shared --exec ./send.sh --concurrency 8")]
 pub struct Args {
     topic: String,
 
     /// Read only these partitions
-    #[arg(short, long = "partition", value_name = "N", value_delimiter = ',')]
+    #[arg(
+        short,
+        long = "partition",
+        value_name = "N",
+        value_delimiter = ',',
+        conflicts_with = "group"
+    )]
     partitions: Vec<u32>,
 
     /// Where to start in each partition: start, end, 42, end-10, @2027-01-01T12:00:00Z or @-1h [default: start]
     #[arg(long, value_name = "POS", value_parser = parse::position)]
     from: Option<v1::Position>,
 
-    /// Stop before this position in each partition; `end` is the end as it is now
+    /// Stop before this position in each partition; `end` is the end as it is now. A group takes only `end`,
+    /// and stops once it has finished everything that was there
     #[arg(long, value_name = "POS", value_parser = parse::position)]
     until: Option<v1::Position>,
 
@@ -45,6 +62,38 @@ pub struct Args {
     /// Print each record's key and SEP before its value
     #[arg(long, value_name = "SEP", value_parser = parse::separator)]
     key_separator: Option<String>,
+
+    /// Share the records with this group's other consumers. It is created if it does not exist
+    #[arg(short, long, help_heading = IN_A_GROUP, value_parser = parse::not_empty)]
+    group: Option<String>,
+
+    /// This consumer's name. A broadcast group keeps a position under it
+    #[arg(long, value_name = "CONSUMER", requires = "group", help_heading = IN_A_GROUP)]
+    #[arg(value_parser = parse::not_empty)]
+    name: Option<String>,
+
+    /// The group's mode [default for a new group: ordered]
+    #[arg(long, requires = "group", ignore_case = true, help_heading = IN_A_GROUP)]
+    mode: Option<Mode>,
+
+    /// Make a new group start at the end, and go with its last consumer
+    #[arg(long, requires = "group", help_heading = IN_A_GROUP)]
+    ephemeral: bool,
+
+    /// The most records to hold unacknowledged [default: follows this consumer's pace]
+    #[arg(long, value_name = "N", requires = "group", help_heading = IN_A_GROUP)]
+    #[arg(value_parser = parse::positive::<u32>)]
+    prefetch: Option<u32>,
+
+    /// Run this shell command for each record, with the value on its standard input, and STRATALOG_KEY, _TOPIC,
+    /// _PARTITION, _OFFSET, _ATTEMPT and _HEADER_NAME set. Exit code 0 acknowledges, 100 rejects, others retry
+    #[arg(long, value_name = "CMD", requires = "group", help_heading = IN_A_GROUP)]
+    #[arg(conflicts_with_all = ["prefetch", "key_separator"], value_parser = parse::not_empty)]
+    exec: Option<String>,
+
+    /// How many commands run at once. An ordered group runs one for each partition at most
+    #[arg(long, value_name = "N", default_value = "1", requires = "exec", help_heading = IN_A_GROUP)]
+    concurrency: NonZeroU16,
 }
 
 impl Args {
@@ -60,6 +109,13 @@ impl Args {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let client = context.connect().await?;
     let mut printer = Printer::new(context.output, args.key_separator.clone());
-    let consumed = read::run(&args, &client, &mut printer).await;
-    consumed.and(printer.flush())
+    let Some(group) = &args.group else {
+        let read = read::run(&args, &client, &mut printer).await;
+        return read.and(printer.flush());
+    };
+    let member = Member::prepare(&args, group, &client).await?;
+    match &args.exec {
+        Some(command) => exec::run(command, &member, &context.server).await,
+        None => member.print(&mut printer).await,
+    }
 }
