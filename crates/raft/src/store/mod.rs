@@ -1,0 +1,109 @@
+//! openraft's storage over one `Log`.
+//!
+//! Raft's purge point lives only in memory, and purging frees nothing by itself: segments go once
+//! the saved state no longer needs their records. After a restart the purge point is the log's floor.
+
+mod log_store;
+mod state_machine;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use stratalog_log::{EntryId, Log, Offset};
+use tokio::sync::Notify;
+
+pub(crate) use log_store::LogStore;
+pub(crate) use state_machine::{SnapshotData, StateMachine, snapshot_meta};
+
+use crate::{Leadership, Machine};
+
+/// A log smaller than this is not worth a save to free it.
+const WORTH_FREEING: u64 = 4096;
+
+/// What a replica's storage and its steward both see.
+pub(crate) struct Storage {
+    pub log: Log,
+    pub machine: Arc<dyn Machine>,
+    pub progress: Mutex<Progress>,
+    pub leadership: Mutex<Option<Leadership>>,
+    /// Wakes the steward.
+    pub poke: Notify,
+    /// The steward waits for entries to be applied.
+    pub awaits_apply: AtomicBool,
+    pub wants_save: AtomicBool,
+    pub unsaved_bytes: AtomicU64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub applied: Option<EntryId>,
+    pub saved: Option<Saved>,
+    pub purged: Option<EntryId>,
+    /// How many copies to other replicas are reading the log.
+    pub copies: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Saved {
+    pub at: EntryId,
+    pub keep_from: Offset,
+    pub bytes: u64,
+}
+
+impl Progress {
+    pub fn unsaved_entries(&self) -> u64 {
+        let count = |id: Option<EntryId>| id.map_or(0, |id| id.index.0 + 1);
+        count(self.applied).saturating_sub(count(self.saved.map(|saved| saved.at)))
+    }
+}
+
+impl Storage {
+    pub fn new(log: Log, machine: Arc<dyn Machine>) -> Arc<Storage> {
+        Arc::new(Storage {
+            log,
+            machine,
+            progress: Mutex::default(),
+            leadership: Mutex::default(),
+            poke: Notify::new(),
+            awaits_apply: AtomicBool::new(false),
+            wants_save: AtomicBool::new(false),
+            unsaved_bytes: AtomicU64::new(0),
+        })
+    }
+
+    pub fn request_save(&self) {
+        if !self.wants_save.swap(true, Relaxed) {
+            self.poke.notify_one();
+        }
+    }
+
+    /// Whether saving the state now would let segments go.
+    pub fn save_would_free(&self) -> bool {
+        let applied = self.progress.lock().applied;
+        let freed = |applied: EntryId| self.log.releasable(self.machine.keep_from(), applied.index);
+        self.log.size() >= WORTH_FREEING && applied.and_then(freed).is_some()
+    }
+
+    /// Frees the segments that are neither needed nor unpurged, and returns how far Raft should
+    /// purge so that more can go.
+    pub fn release(&self) -> Option<EntryId> {
+        let progress = self.progress.lock();
+        let saved = progress.saved.filter(|_| progress.copies == 0)?;
+        let unneeded = self.log.releasable(saved.keep_from, saved.at.index)?;
+        let purged = progress.purged.map(|id| id.index.min(saved.at.index));
+        if let Some(through) = purged.and_then(|index| self.log.releasable(saved.keep_from, index))
+        {
+            self.log.release(through, Box::new(drop));
+        }
+        (Some(unneeded) > progress.purged && self.log.size() >= WORTH_FREEING).then_some(unneeded)
+    }
+
+    pub fn end_leadership(&self) {
+        if let Some(leadership) = self.leadership.lock().take() {
+            leadership.end();
+        }
+    }
+}
