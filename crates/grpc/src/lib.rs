@@ -1,1 +1,121 @@
-//! Stratalog's gRPC front end.
+//! Stratalog's gRPC front end: a file per service, each a thin layer over [`Node`].
+
+// The layout of a call's future nests that deep.
+#![recursion_limit = "256"]
+
+mod cluster;
+mod records;
+mod topics;
+
+use std::future::Future;
+use std::time::Duration;
+
+use stratalog_api::v1::ErrorReason;
+use stratalog_api::v1::cluster_service_server::ClusterServiceServer;
+use stratalog_api::v1::record_service_server::RecordServiceServer;
+use stratalog_api::v1::topic_service_server::TopicServiceServer;
+use stratalog_api::{Error, FILE_DESCRIPTOR_SET, limits};
+use stratalog_node::Node;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Response, Status};
+use tonic_health::ServingStatus;
+
+const STREAM_WINDOW: u32 = 8 << 20;
+/// Several streams' worth, so that one which is not being read does not block the others.
+const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
+const FRAME_BYTES: u32 = 1 << 20;
+const STREAMS_PER_CONNECTION: u32 = 1024;
+/// A client that has gone without a word gives up what it holds after twice this.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+/// How long calls that are under way get to finish at shutdown.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// What every service works with.
+#[derive(Clone)]
+struct Front {
+    node: Node,
+    stop: CancellationToken,
+}
+
+impl Front {
+    /// Runs a call that may wait long. Shutting down sends its client to another node at once.
+    async fn until_stopped<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let outcome = self.stop.run_until_cancelled(call).await;
+        outcome.unwrap_or_else(|| Err(self.stopping()))
+    }
+
+    fn stopping(&self) -> Error {
+        let message = format!("node {} is shutting down; use another", self.node.id());
+        Error::new(ErrorReason::Unavailable, message)
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
+    Ok(Response::new(outcome?))
+}
+
+/// Serves `node` until `stop` is cancelled.
+pub async fn serve(
+    node: Node,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let front = Front {
+        node: node.clone(),
+        stop: stop.clone(),
+    };
+    macro_rules! service {
+        ($server:ident) => {
+            $server::new(front.clone()).max_decoding_message_size(limits::REQUEST_BYTES)
+        };
+    }
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health
+        .set_service_status("", ServingStatus::NotServing)
+        .await;
+    let routes = Routes::new(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(service!(RecordServiceServer))
+        .add_service(service!(TopicServiceServer))
+        .add_service(service!(ClusterServiceServer));
+
+    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let serving = Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_BYTES)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(connections, stop.cancelled());
+    let lifetime = async {
+        stop.run_until_cancelled(node.ready()).await;
+        health.set_service_status("", ServingStatus::Serving).await;
+        stop.cancelled().await;
+        health
+            .set_service_status("", ServingStatus::NotServing)
+            .await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        () = lifetime => Ok(()),
+        served = serving => Ok(served?),
+    }
+}

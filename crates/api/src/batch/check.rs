@@ -37,16 +37,17 @@ impl Fault {
 const BAD_FIELD: Fault = Fault::Malformed("a field is cut short or is not protobuf");
 const BAD_TYPE: Fault = Fault::Malformed("a field has the wrong wire type");
 
-pub fn count_valid_records(mut batch: &[u8]) -> Result<u32, Error> {
-    let mut count = 0;
+/// How many records there are, and whether one has a time to live.
+pub fn count_valid_records(mut batch: &[u8]) -> Result<(u32, bool), Error> {
+    let (mut count, mut has_ttl) = (0, false);
     while !batch.is_empty() {
         take_record(&mut batch)
             .ok_or(Fault::Malformed("it is cut short or is not a Record"))
-            .and_then(check_record)
+            .and_then(|fields| check_record(fields, &mut has_ttl))
             .map_err(move |fault| fault.into_error(&format!("record {count} of the batch")))?;
         count += 1;
     }
-    Ok(count)
+    Ok((count, has_ttl))
 }
 
 #[inline]
@@ -61,7 +62,7 @@ pub fn check_limits(content_bytes: usize, headers: usize) -> Result<(), Fault> {
 }
 
 #[inline(always)]
-fn check_record(mut fields: &[u8]) -> Result<(), Fault> {
+fn check_record(mut fields: &[u8], has_ttl: &mut bool) -> Result<(), Fault> {
     let at_least = fields.len().saturating_sub(FRAMING_BYTES);
     let (mut content_bytes, mut headers) = (0, 0);
     while !fields.is_empty() {
@@ -74,7 +75,11 @@ fn check_record(mut fields: &[u8]) -> Result<(), Fault> {
             }
             wire::ID => check_text(field.bytes, "its id is not UTF-8")?,
             wire::ROUTING_KEY => check_text(field.bytes, "its routing key is not UTF-8")?,
-            wire::TIMESTAMP | wire::TTL => 0,
+            wire::TIMESTAMP => 0,
+            wire::TTL => {
+                *has_ttl = true;
+                0
+            }
             other => check_unknown(other, wire::TTL)?,
         };
     }

@@ -34,9 +34,14 @@ impl Batch {
     /// Checks the `Batch` field of a message: its wire types, its UTF-8, and the limits on a
     /// record. A batch with no records passes.
     pub fn check(field: Vec<Bytes>) -> Result<Self, Error> {
+        Self::check_for_ttl(field).map(|(batch, _)| batch)
+    }
+
+    /// [`Batch::check`], which also says whether a record has a time to live.
+    pub fn check_for_ttl(field: Vec<Bytes>) -> Result<(Self, bool), Error> {
         let bytes = join(field);
-        let count = check::count_valid_records(&bytes)?;
-        Ok(Self { bytes, count })
+        let (count, has_ttl) = check::count_valid_records(&bytes)?;
+        Ok((Self { bytes, count }, has_ttl))
     }
 
     /// Takes `count` records that passed [`Batch::check`] before, such as stored ones.

@@ -24,6 +24,9 @@ pub struct DescribeClusterResponse {
     /// Logs that have a leader, and a replica that is down or behind.
     #[prost(uint32, tag = "8")]
     pub under_replicated: u32,
+    /// Logs whose replicas or leader still have to move for the load to be even. The cluster moves them by itself.
+    #[prost(uint32, tag = "9")]
+    pub moves: u32,
 }
 /// One node of the cluster.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -45,7 +48,35 @@ pub struct Node {
     pub leaders: u32,
     #[prost(uint64, tag = "7")]
     pub size_bytes: u64,
+    #[prost(bool, tag = "8")]
+    pub draining: bool,
+    #[prost(bool, tag = "9")]
+    pub removing: bool,
+    /// What is wrong with its disk or its replicas, for people.
+    #[prost(string, repeated, tag = "10")]
+    pub problems: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DrainNodeRequest {
+    #[prost(uint32, tag = "1")]
+    pub node: u32,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DrainNodeResponse {}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct UndrainNodeRequest {
+    #[prost(uint32, tag = "1")]
+    pub node: u32,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct UndrainNodeResponse {}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RemoveNodeRequest {
+    #[prost(uint32, tag = "1")]
+    pub node: u32,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RemoveNodeResponse {}
 /// Generated client implementations.
 pub mod cluster_service_client {
     #![allow(
@@ -58,7 +89,7 @@ pub mod cluster_service_client {
     )]
     use tonic::codegen::*;
     use tonic::codegen::http::Uri;
-    /// Inspects the cluster.
+    /// Inspects the cluster, and takes nodes out of it. A node adds itself when it starts.
     #[derive(Debug, Clone)]
     pub struct ClusterServiceClient<T> {
         inner: tonic::client::Grpc<T>,
@@ -166,6 +197,83 @@ pub mod cluster_service_client {
                 );
             self.inner.unary(req, path, codec).await
         }
+        /// Moves a node's leaderships away, and each replica that another node can take.
+        /// It answers at once; the work is done when `DescribeCluster` shows no `moves`.
+        pub async fn drain_node(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DrainNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DrainNodeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ClusterService/DrainNode",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.ClusterService", "DrainNode"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Undoes a drain, or a removal that has not finished.
+        pub async fn undrain_node(
+            &mut self,
+            request: impl tonic::IntoRequest<super::UndrainNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::UndrainNodeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ClusterService/UndrainNode",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.ClusterService", "UndrainNode"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Replaces all of a node's replicas, whether it is up or not, and then forgets it.
+        /// It answers at once; the work is done when `DescribeCluster` no longer lists the node.
+        pub async fn remove_node(
+            &mut self,
+            request: impl tonic::IntoRequest<super::RemoveNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::RemoveNodeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ClusterService/RemoveNode",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.ClusterService", "RemoveNode"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -190,8 +298,34 @@ pub mod cluster_service_server {
             tonic::Response<super::DescribeClusterResponse>,
             tonic::Status,
         >;
+        /// Moves a node's leaderships away, and each replica that another node can take.
+        /// It answers at once; the work is done when `DescribeCluster` shows no `moves`.
+        async fn drain_node(
+            &self,
+            request: tonic::Request<super::DrainNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DrainNodeResponse>,
+            tonic::Status,
+        >;
+        /// Undoes a drain, or a removal that has not finished.
+        async fn undrain_node(
+            &self,
+            request: tonic::Request<super::UndrainNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::UndrainNodeResponse>,
+            tonic::Status,
+        >;
+        /// Replaces all of a node's replicas, whether it is up or not, and then forgets it.
+        /// It answers at once; the work is done when `DescribeCluster` no longer lists the node.
+        async fn remove_node(
+            &self,
+            request: tonic::Request<super::RemoveNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::RemoveNodeResponse>,
+            tonic::Status,
+        >;
     }
-    /// Inspects the cluster.
+    /// Inspects the cluster, and takes nodes out of it. A node adds itself when it starts.
     #[derive(Debug)]
     pub struct ClusterServiceServer<T> {
         inner: Arc<T>,
@@ -299,6 +433,141 @@ pub mod cluster_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = DescribeClusterSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ClusterService/DrainNode" => {
+                    #[allow(non_camel_case_types)]
+                    struct DrainNodeSvc<T: ClusterService>(pub Arc<T>);
+                    impl<
+                        T: ClusterService,
+                    > tonic::server::UnaryService<super::DrainNodeRequest>
+                    for DrainNodeSvc<T> {
+                        type Response = super::DrainNodeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DrainNodeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterService>::drain_node(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DrainNodeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ClusterService/UndrainNode" => {
+                    #[allow(non_camel_case_types)]
+                    struct UndrainNodeSvc<T: ClusterService>(pub Arc<T>);
+                    impl<
+                        T: ClusterService,
+                    > tonic::server::UnaryService<super::UndrainNodeRequest>
+                    for UndrainNodeSvc<T> {
+                        type Response = super::UndrainNodeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::UndrainNodeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterService>::undrain_node(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = UndrainNodeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ClusterService/RemoveNode" => {
+                    #[allow(non_camel_case_types)]
+                    struct RemoveNodeSvc<T: ClusterService>(pub Arc<T>);
+                    impl<
+                        T: ClusterService,
+                    > tonic::server::UnaryService<super::RemoveNodeRequest>
+                    for RemoveNodeSvc<T> {
+                        type Response = super::RemoveNodeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::RemoveNodeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterService>::remove_node(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = RemoveNodeSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
@@ -2337,7 +2606,7 @@ pub struct ProduceRequest {
     #[prost(uint64, tag = "5")]
     pub sequence: u64,
     /// With several requests in flight: the lowest sequence that may still be sent again.
-    /// Unset, it is this request's own in `Produce`, and the oldest unanswered one in `ProduceStream`.
+    /// Unset, it is this request's own in `Produce`; in `ProduceStream`, a partition remembers its last 4,096.
     #[prost(uint64, optional, tag = "6")]
     pub oldest_unanswered: ::core::option::Option<u64>,
     /// Holds the records back: 1 to 18 mean 1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h.
@@ -3112,6 +3381,12 @@ pub struct AlterTopicRequest {
     /// 0 removes the limit.
     #[prost(uint64, optional, tag = "3")]
     pub max_bytes: ::core::option::Option<u64>,
+    /// Adds partitions up to this count. Keys move, and each key's records still reach a group in order.
+    #[prost(uint32, optional, tag = "4")]
+    pub partitions: ::core::option::Option<u32>,
+    /// Replicas are added or removed in the background. 0 means the default again.
+    #[prost(uint32, optional, tag = "5")]
+    pub replicas: ::core::option::Option<u32>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct AlterTopicResponse {

@@ -1,0 +1,192 @@
+//! Looking at the cluster and its logs, and taking nodes out of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use stratalog_api::Error;
+use stratalog_api::v1::{self, ErrorReason};
+use stratalog_engine::stored::catalog_request::Kind;
+use stratalog_engine::stored::{NodeRole, SetRole};
+use stratalog_raft::{LogNumber, NodeId};
+use tokio::time::timeout;
+
+use crate::calls::Call;
+use crate::partition::Partition;
+use crate::wire::{AskLoad, Inspect, InspectedLog, Inspection, Load};
+use crate::{Node, catalog};
+
+/// A description leaves out a node that takes longer than this.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBLEMS_SHOWN: usize = 20;
+
+impl Node {
+    pub async fn describe_cluster(&self) -> v1::DescribeClusterResponse {
+        let catalog = self.catalog();
+        let is_up = |node| self.mesh().is_up(node);
+        let ask = |&node: &NodeId| timeout(ANSWER_TIMEOUT, self.call(node, AskLoad {}));
+        let loads = join_all(catalog.nodes().keys().map(ask)).await;
+        let loads: Vec<Load> = loads
+            .into_iter()
+            .map(|load| load.ok().and_then(Result::ok).unwrap_or_default())
+            .collect();
+        let under_replicated = loads.iter().map(|load| load.under_replicated).sum();
+        let nodes = catalog
+            .nodes()
+            .values()
+            .zip(loads)
+            .map(|(node, load)| v1::Node {
+                id: node.id,
+                address: node.address.clone(),
+                peer_address: node.peer_address.clone(),
+                up: is_up(node.id),
+                replicas: load.replicas,
+                leaders: load.leaders,
+                size_bytes: load.size_bytes,
+                draining: node.role() == NodeRole::Draining,
+                removing: node.role() == NodeRole::Removing,
+                problems: load.problems,
+            });
+        let users_topics = || catalog.topics().filter(|topic| !topic.is_internal());
+        let leaders = || {
+            catalog
+                .placements()
+                .map(|placement| (placement, self.mesh().leader(placement.log)))
+        };
+        let misled = leaders().filter(|(placement, leader)| {
+            let preferred = placement.nodes().next();
+            !placement.moving
+                && preferred.is_some_and(is_up)
+                && leader.is_some()
+                && *leader != preferred
+        });
+        let catalog_leader = self.mesh().leader(catalog::LOG);
+        v1::DescribeClusterResponse {
+            cluster_id: self.cluster_id.clone(),
+            node: self.id,
+            catalog_leader,
+            nodes: nodes.collect(),
+            topics: users_topics().count() as u32,
+            partitions: users_topics().map(|topic| topic.layout).sum(),
+            leaderless: leaders().filter(|(_, leader)| leader.is_none()).count() as u32
+                + u32::from(catalog_leader.is_none()),
+            under_replicated,
+            moves: (catalog.moves_left(&is_up) + misled.count()) as u32,
+        }
+    }
+
+    pub async fn drain_node(&self, node: u32) -> Result<(), Error> {
+        self.set_role(node, NodeRole::Draining).await
+    }
+
+    pub async fn undrain_node(&self, node: u32) -> Result<(), Error> {
+        self.set_role(node, NodeRole::Serving).await
+    }
+
+    pub async fn remove_node(&self, node: u32) -> Result<(), Error> {
+        self.set_role(node, NodeRole::Removing).await
+    }
+
+    async fn set_role(&self, node: u32, role: NodeRole) -> Result<(), Error> {
+        let role = role.into();
+        self.change_catalog(Kind::SetRole(SetRole { node, role }))
+            .await
+            .map(drop)
+    }
+
+    /// Each of `logs` as its leader sees it, or why no leader answered.
+    pub(crate) async fn inspect(&self, logs: &[LogNumber]) -> Vec<InspectedLog> {
+        let mut inspected = vec![InspectedLog::default(); logs.len()];
+        let mut by_leader: BTreeMap<NodeId, Vec<usize>> = BTreeMap::new();
+        for (at, &log) in logs.iter().enumerate() {
+            match self.leader(log) {
+                Ok(leader) => by_leader.entry(leader).or_default().push(at),
+                Err(error) => inspected[at] = failed(error),
+            }
+        }
+        let ask = |(leader, places): (NodeId, Vec<usize>)| async move {
+            let logs = places.iter().map(|&at| logs[at]).collect();
+            let answer = timeout(ANSWER_TIMEOUT, self.call(leader, Inspect { logs })).await;
+            let silent = |_| {
+                Error::new(
+                    ErrorReason::Unavailable,
+                    format!("node {leader} did not answer"),
+                )
+            };
+            let answers = match answer.map_err(silent).flatten() {
+                Ok(inspection) => inspection.logs,
+                Err(error) => vec![failed(error); places.len()],
+            };
+            places.into_iter().zip(answers)
+        };
+        for (at, log) in join_all(by_leader.into_iter().map(ask))
+            .await
+            .into_iter()
+            .flatten()
+        {
+            inspected[at] = log;
+        }
+        inspected
+    }
+
+    fn inspect_here(&self, log: LogNumber) -> Option<InspectedLog> {
+        let replica = self.host.replica(log).filter(|replica| replica.leads())?;
+        let pins = |partition: std::sync::Arc<Partition>| {
+            partition.with_state(|state| state.pins().cloned().collect())
+        };
+        Some(InspectedLog {
+            error: None,
+            leader: self.id,
+            in_sync: replica.in_sync(),
+            size_bytes: replica.records().size(),
+            bounds: Some(self.machines.get(log)?.bounds()),
+            pins: self.machines.get_as(log).map(pins).unwrap_or_default(),
+        })
+    }
+}
+
+fn failed(error: Error) -> InspectedLog {
+    InspectedLog {
+        error: Some(error.into()),
+        ..InspectedLog::default()
+    }
+}
+
+impl Call for Inspect {
+    type Reply = Inspection;
+
+    async fn serve(self, node: Node) -> Result<Inspection, Error> {
+        let inspect = |log| {
+            node.inspect_here(log)
+                .unwrap_or_else(|| failed(node.not_leader(log)))
+        };
+        let logs = self.logs.into_iter().map(inspect).collect();
+        Ok(Inspection { logs })
+    }
+}
+
+impl Call for AskLoad {
+    type Reply = Load;
+
+    async fn serve(self, node: Node) -> Result<Load, Error> {
+        let catalog = node.catalog();
+        let mut load = Load::default();
+        for replica in node.host.replicas() {
+            load.replicas += 1;
+            load.size_bytes += replica.records().size();
+            if replica.leads() {
+                let placement = catalog.placement(replica.log());
+                let wanted =
+                    placement.map_or(catalog.nodes().len(), |placement| placement.replicas.len());
+                load.leaders += 1;
+                load.under_replicated += u32::from(replica.in_sync().len() < wanted);
+            }
+        }
+        load.problems
+            .extend(node.mesh().is_full().then(|| "its disk is full".into()));
+        let faults = node.faults().into_iter().take(PROBLEMS_SHOWN);
+        (load.problems)
+            .extend(faults.map(|(log, fault)| format!("{}: {fault}", catalog.name_of(log))));
+        Ok(load)
+    }
+}

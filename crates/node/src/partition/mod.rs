@@ -1,0 +1,230 @@
+//! One partition on its replicated log.
+
+mod append;
+mod control;
+mod read;
+
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use parking_lot::{Mutex, RwLock};
+use prost::Message;
+use stratalog_api::Error;
+use stratalog_engine::partition::{Extent, PartitionState};
+use stratalog_engine::stored::partition_command::Kind;
+use stratalog_engine::stored::{Bounds, PartitionCommand};
+use stratalog_raft::{Body, Command, Leadership, LogNumber, Machine, Offset, Proposal, Records};
+use tokio::sync::{Notify, watch};
+
+pub(crate) use read::{Budget, Remainders};
+
+use crate::machines::Hosted;
+use crate::{Node, deposed};
+
+pub(crate) struct Partition {
+    node: Node,
+    pub log: LogNumber,
+    pub partition: u32,
+    applied: Mutex<PartitionState>,
+    bounds: watch::Sender<Bounds>,
+    lead: Mutex<Option<Lead>>,
+}
+
+/// The leader's view: the state with everything that it has proposed.
+pub(crate) struct Lead {
+    leadership: Leadership,
+    pub state: PartitionState,
+    /// What the decision in progress waits for.
+    proposal: Option<Proposal>,
+}
+
+impl Lead {
+    /// Proposes a command without records.
+    pub fn propose(&mut self, kind: Kind) {
+        self.propose_records(kind, false, Extent::default(), Body::default());
+    }
+
+    fn propose_records(&mut self, kind: Kind, has_ttl: bool, extent: Extent, body: Body) {
+        let kind = Some(kind);
+        let meta = PartitionCommand { kind, has_ttl };
+        self.state.apply(&meta, extent);
+        self.proposal = Some(self.leadership.propose(Command {
+            base_offset: Offset(extent.base_offset),
+            count: extent.count,
+            append_time: extent.append_time_ms,
+            body,
+            ..Command::of(&meta)
+        }));
+    }
+}
+
+/// What `command` says of its records.
+pub(crate) fn extent_of(command: &Command) -> Extent {
+    Extent {
+        base_offset: command.base_offset.0,
+        count: command.count,
+        append_time_ms: command.append_time,
+        checksum: command.body.checksum(),
+    }
+}
+
+impl Partition {
+    pub fn new(node: Node, log: LogNumber, partition: u32) -> Arc<Partition> {
+        Arc::new(Partition {
+            node,
+            log,
+            partition,
+            applied: Mutex::default(),
+            bounds: watch::Sender::default(),
+            lead: Mutex::default(),
+        })
+    }
+
+    /// Signals when the committed bounds change.
+    pub fn watch(&self) -> watch::Receiver<Bounds> {
+        self.bounds.subscribe()
+    }
+
+    /// Reads the committed state.
+    pub fn with_state<T>(&self, read: impl FnOnce(&PartitionState) -> T) -> T {
+        read(&self.applied.lock())
+    }
+
+    pub fn records(&self) -> Result<Records, Error> {
+        let replica = self.node.host.replica(self.log);
+        Ok(replica
+            .ok_or_else(|| self.node.not_leader(self.log))?
+            .records())
+    }
+
+    pub fn leads(&self) -> bool {
+        let lead = self.lead.lock();
+        lead.as_ref()
+            .is_some_and(|lead| !lead.leadership.has_ended())
+    }
+
+    pub fn leadership(&self) -> Result<Leadership, Error> {
+        self.with_lead(|lead| lead.leadership.clone())
+    }
+
+    fn with_lead<T>(&self, work: impl FnOnce(&mut Lead) -> T) -> Result<T, Error> {
+        let mut lead = self.lead.lock();
+        lead.take_if(|lead| lead.leadership.has_ended());
+        let outcome = lead.as_mut().map(work);
+        drop(lead);
+        outcome.ok_or_else(|| self.node.not_leader(self.log))
+    }
+
+    /// On the leader: runs `decide`, and returns its verdict once all that it rests on is committed.
+    pub async fn decide<T>(
+        &self,
+        decide: impl FnOnce(&mut Lead) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (verdict, committed) = self.with_lead(|lead| {
+            let verdict = decide(lead);
+            let proposal = lead.proposal.take();
+            (
+                verdict,
+                proposal.unwrap_or_else(|| lead.leadership.barrier()),
+            )
+        })?;
+        committed.await.map_err(deposed)?;
+        verdict
+    }
+
+    /// On the leader: bounds that hold every write which anybody was told of before this call.
+    pub async fn confirmed_bounds(&self) -> Result<Bounds, Error> {
+        self.leadership()?.confirm().await.map_err(deposed)?;
+        Ok(self.bounds())
+    }
+
+    fn publish(&self, bounds: Bounds) {
+        if (self.bounds).send_if_modified(|known| std::mem::replace(known, bounds) != bounds) {
+            self.node.moves.note(self.log);
+        }
+    }
+}
+
+impl Hosted for Partition {
+    fn bounds(&self) -> Bounds {
+        *self.bounds.borrow()
+    }
+}
+
+impl Machine for Partition {
+    fn apply(&self, commands: &[Command]) {
+        let mut state = self.applied.lock();
+        for command in commands {
+            let meta = PartitionCommand::decode(command.meta.clone());
+            let meta = meta.expect("a partition's entry that passed its checksum decodes");
+            state.apply(&meta, extent_of(command));
+        }
+        let bounds = state.bounds();
+        drop(state);
+        self.publish(bounds);
+    }
+
+    fn save(&self) -> Bytes {
+        self.applied.lock().save()
+    }
+
+    fn restore(&self, saved: Bytes) -> Result<(), String> {
+        let state = PartitionState::restore(saved)?;
+        let bounds = state.bounds();
+        *self.applied.lock() = state;
+        self.publish(bounds);
+        Ok(())
+    }
+
+    fn keep_from(&self) -> Offset {
+        Offset(self.bounds().start)
+    }
+
+    fn lead(self: Arc<Self>, leadership: Leadership) {
+        let state = self.applied.lock().clone();
+        *self.lead.lock() = Some(Lead {
+            leadership,
+            state,
+            proposal: None,
+        });
+    }
+}
+
+/// Tells listeners which of this node's partitions have new bounds.
+#[derive(Default)]
+pub(crate) struct Moves(RwLock<Vec<Weak<Moved>>>);
+
+/// One listener's share of [`Moves`].
+#[derive(Default)]
+pub(crate) struct Moved {
+    logs: Mutex<HashSet<LogNumber>>,
+    any: Notify,
+}
+
+impl Moves {
+    /// Listens until the result is dropped.
+    pub fn listen(&self) -> Arc<Moved> {
+        let moved = Arc::default();
+        let mut listeners = self.0.write();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(&moved));
+        moved
+    }
+
+    fn note(&self, log: LogNumber) {
+        for listener in self.0.read().iter().filter_map(Weak::upgrade) {
+            if listener.logs.lock().insert(log) {
+                listener.any.notify_one();
+            }
+        }
+    }
+}
+
+impl Moved {
+    /// The logs that moved since the last call. It waits for one, and loses none if it is dropped.
+    pub async fn next(&self) -> HashSet<LogNumber> {
+        self.any.notified().await;
+        std::mem::take(&mut self.logs.lock())
+    }
+}

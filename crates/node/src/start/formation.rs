@@ -1,0 +1,132 @@
+//! Founding a cluster, or finding the one to join.
+//!
+//! A cluster is founded only when every node in `--peers` answers that it has none, and then by
+//! the lowest id. So a node with an empty disk can never start a second cluster beside the first.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use prost::Message;
+use stratalog_engine::stored;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Config, StartError};
+use crate::wire::Identity;
+
+const ASK_EVERY: Duration = Duration::from_millis(50);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const REMIND_EVERY: Duration = Duration::from_secs(5);
+
+async fn greet(address: &str) -> Result<Identity, String> {
+    let answer = timeout(ANSWER_TIMEOUT, stratalog_raft::greet(address, Bytes::new())).await;
+    let answer = answer.map_err(|_| "it does not answer")?;
+    Identity::decode(answer.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+}
+
+/// What the nodes named by `--peers` or `--join` say of themselves, by address.
+async fn ask_others(config: &Config) -> Vec<(&String, Result<Identity, String>)> {
+    let others = config.peers.iter().filter(|(id, _)| **id != config.node_id);
+    let others = others.map(|(&id, address)| (Some(id), address));
+    let others = others.chain(config.join.iter().map(|address| (None, address)));
+    join_all(others.map(|(id, address)| async move {
+        let answer = greet(address).await.and_then(|other| match id {
+            Some(id) if id != other.node => Err(format!("it is node {}, not {id}", other.node)),
+            _ => Ok(other),
+        });
+        (address, answer)
+    }))
+    .await
+}
+
+/// Whether another node says that there is a cluster to get data back from.
+pub(super) async fn has_cluster_elsewhere(config: &Config) -> bool {
+    let mut answers = ask_others(config).await.into_iter();
+    answers.any(|(_, answer)| answer.is_ok_and(|other| !other.cluster.is_empty()))
+}
+
+/// Refuses data from another cluster than the one that the node is pointed at.
+pub(super) async fn check_cluster(config: &Config, own: &Identity) -> Result<(), StartError> {
+    let answers = ask_others(config).await;
+    let clusters = answers
+        .iter()
+        .filter_map(|(_, answer)| answer.as_ref().ok());
+    let foreign =
+        clusters.filter(|other| !other.cluster.is_empty() && other.cluster != own.cluster);
+    let foreign: Vec<_> = foreign.collect();
+    // With a majority of strangers, this node is the one in the wrong place.
+    match foreign.len() * 2 > config.peers.len() {
+        true => Err(StartError::Refused(format!(
+            "the data directory belongs to cluster {}, and node {} to another cluster, {}; use this node's own directory, or an empty one",
+            own.cluster, foreign[0].node, foreign[0].cluster
+        ))),
+        false => Ok(()),
+    }
+}
+
+/// Gives `own` a cluster, waiting for the other nodes as long as it takes.
+pub(super) async fn find_cluster(config: &Config, own: &mut Identity) -> Result<(), StartError> {
+    let mut remind_at = Instant::now() + REMIND_EVERY / 5;
+    loop {
+        let answers = ask_others(config).await;
+        let others: Vec<&Identity> = answers.iter().flat_map(|(_, answer)| answer).collect();
+        if let Some(member) = others.iter().find(|other| !other.cluster.is_empty()) {
+            return enter(own, member).await;
+        }
+        let is_lowest = config.peers.keys().all(|&id| id >= own.node);
+        if others.len() == answers.len() && is_lowest && config.join.is_none() {
+            own.founders = (others.into_iter().chain([&*own]))
+                .map(|founder| stored::Node {
+                    id: founder.node,
+                    incarnation: founder.incarnation,
+                    peer_address: config.peers.get(&founder.node).cloned().unwrap_or_default(),
+                    ..stored::Node::default()
+                })
+                .collect();
+            own.cluster = format!("{:016x}", fastrand::u64(..));
+            return Ok(());
+        }
+        if Instant::now() >= remind_at {
+            remind_at = Instant::now() + REMIND_EVERY;
+            for (address, answer) in &answers {
+                match answer {
+                    Err(cause) => tracing::warn!("waiting for the node at {address}: {cause}"),
+                    Ok(_) if config.join.is_some() => {
+                        tracing::warn!("waiting for the node at {address} to be in a cluster");
+                    }
+                    Ok(_) => {}
+                }
+            }
+        }
+        sleep(ASK_EVERY).await;
+    }
+}
+
+async fn enter(own: &mut Identity, member: &Identity) -> Result<(), StartError> {
+    // The cluster would take this node for that one with a new disk, and replace its replicas.
+    let namesake = match member.peers.get(&own.node) {
+        _ if member.node == own.node => Some(member.clone()),
+        Some(address) => greet(address).await.ok(),
+        None => None,
+    };
+    if namesake.is_some_and(|other| other.node == own.node && other.incarnation != own.incarnation)
+    {
+        let free = member.peers.keys().max().unwrap_or(&own.node) + 1;
+        return Err(StartError::Refused(format!(
+            "the cluster already has a running node {}; pass a free id, such as --node-id {free}",
+            own.node
+        )));
+    }
+    own.cluster = member.cluster.clone();
+    own.founders = member.founders.clone();
+    own.peers = member.peers.clone();
+    Ok(())
+}
+
+/// Where to dial each node: `--peers` first, since only this node knows how it reaches them.
+pub(super) fn addresses(config: &Config, known: &BTreeMap<u32, String>) -> BTreeMap<u32, String> {
+    let dialled =
+        |(id, address): (&u32, &String)| (*id, config.peers.get(id).unwrap_or(address).clone());
+    known.iter().map(dialled).collect()
+}
