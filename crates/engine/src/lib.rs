@@ -1,6 +1,7 @@
 //! Stratalog's rules, with no I/O and no clock.
 
 pub mod catalog;
+pub mod group;
 pub mod outbox;
 pub mod partition;
 

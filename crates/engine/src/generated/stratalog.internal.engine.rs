@@ -221,6 +221,375 @@ impl TopicKind {
         }
     }
 }
+/// The meta of a group shard's entry. A snapshot holds the changes that build the state from nothing.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GroupEntry {
+    #[prost(message, repeated, tag = "1")]
+    pub groups: ::prost::alloc::vec::Vec<GroupChanges>,
+}
+/// What happened to one group, in order.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GroupChanges {
+    #[prost(uint64, tag = "1")]
+    pub group: u64,
+    #[prost(message, repeated, tag = "2")]
+    pub changes: ::prost::alloc::vec::Vec<GroupChange>,
+    /// Afterwards, the group is gone.
+    #[prost(bool, tag = "3")]
+    pub deleted: bool,
+}
+/// One step of a group's durable state. It is an effect, so applying it decides nothing.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GroupChange {
+    #[prost(
+        oneof = "group_change::Kind",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12"
+    )]
+    pub kind: ::core::option::Option<group_change::Kind>,
+}
+/// Nested message and enum types in `GroupChange`.
+pub mod group_change {
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Kind {
+        #[prost(message, tag = "1")]
+        Defined(super::GroupDefinition),
+        #[prost(message, tag = "2")]
+        Joined(super::GroupMember),
+        #[prost(uint64, tag = "3")]
+        Parted(u64),
+        #[prost(message, tag = "4")]
+        LaneOpened(super::LaneOpened),
+        #[prost(uint32, tag = "5")]
+        LaneClosed(u32),
+        #[prost(message, tag = "6")]
+        Advanced(super::LaneAdvanced),
+        #[prost(message, tag = "7")]
+        Leased(super::RecordsLeased),
+        #[prost(message, tag = "8")]
+        Extended(super::LeasesExtended),
+        #[prost(message, tag = "9")]
+        Ended(super::LeasesEnded),
+        #[prost(message, tag = "10")]
+        Failed(super::RecordsFailed),
+        #[prost(message, tag = "11")]
+        Finished(super::RecordsFinished),
+        #[prost(message, tag = "12")]
+        History(super::GroupHistory),
+    }
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GroupDefinition {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(message, repeated, tag = "2")]
+    pub topics: ::prost::alloc::vec::Vec<GroupTopic>,
+    /// Only what was set: defaults follow the mode.
+    #[prost(message, optional, tag = "3")]
+    pub settings: ::core::option::Option<::stratalog_api::v1::GroupSettings>,
+    #[prost(bool, tag = "4")]
+    pub ephemeral: bool,
+    #[prost(string, tag = "5")]
+    pub request_id: ::prost::alloc::string::String,
+    /// The redrives so far, so that none takes a dead letter that an earlier one took.
+    #[prost(message, repeated, tag = "6")]
+    pub redrives: ::prost::alloc::vec::Vec<RedrivePass>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GroupTopic {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Where a new reader starts in each partition.
+    #[prost(uint64, repeated, tag = "3")]
+    pub starts: ::prost::alloc::vec::Vec<u64>,
+}
+/// Which dead letters one redrive took.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RedrivePass {
+    /// The dead-letter topic, and where each of its partitions ended.
+    #[prost(uint64, tag = "1")]
+    pub topic: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub ends: ::prost::alloc::vec::Vec<u64>,
+    #[prost(enumeration = "::stratalog_api::v1::DeadReason", repeated, tag = "3")]
+    pub reasons: ::prost::alloc::vec::Vec<i32>,
+    #[prost(uint64, optional, tag = "4")]
+    pub since_ms: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "5")]
+    pub until_ms: ::core::option::Option<u64>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GroupMember {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Names its `Subscribe` stream. 0 for a consumer that uses `Receive`.
+    #[prost(uint64, tag = "3")]
+    pub session: u64,
+    /// Empty means all of the group's.
+    #[prost(uint64, repeated, tag = "4")]
+    pub topics: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint32, tag = "5")]
+    pub prefetch: u32,
+}
+/// What a lane reads.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct LaneKey {
+    /// The group's topic that the records belong to.
+    #[prost(uint64, tag = "1")]
+    pub topic: u64,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    /// The consumer name, in a broadcast group.
+    #[prost(string, tag = "3")]
+    pub reader: ::prost::alloc::string::String,
+    /// If there are any, the lane reads the partition of a dead-letter topic, and takes what only the last one selects.
+    #[prost(message, repeated, tag = "4")]
+    pub redrives: ::prost::alloc::vec::Vec<RedrivePass>,
+}
+/// Starts a lane at an offset, or starts it again there.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct LaneOpened {
+    #[prost(uint32, tag = "1")]
+    pub lane: u32,
+    #[prost(message, optional, tag = "2")]
+    pub key: ::core::option::Option<LaneKey>,
+    #[prost(uint64, tag = "3")]
+    pub cursor: u64,
+    #[prost(uint64, tag = "4")]
+    pub lost: u64,
+    #[prost(uint64, tag = "5")]
+    pub disorder_end: u64,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct LaneAdvanced {
+    #[prost(uint32, tag = "1")]
+    pub lane: u32,
+    #[prost(uint64, tag = "2")]
+    pub cursor: u64,
+    /// Runs of offsets that become open, and of open ones that go back behind their key's resume offset.
+    #[prost(uint64, repeated, tag = "3")]
+    pub opened: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint64, repeated, tag = "4")]
+    pub evicted: ::prost::alloc::vec::Vec<u64>,
+    /// Key hashes with their new resume offsets, and those that have caught up.
+    #[prost(btree_map = "fixed64, uint64", tag = "5")]
+    pub parked: ::prost::alloc::collections::BTreeMap<u64, u64>,
+    #[prost(fixed64, repeated, tag = "6")]
+    pub unparked: ::prost::alloc::vec::Vec<u64>,
+    /// How many records now lie behind resume offsets.
+    #[prost(uint64, tag = "7")]
+    pub behind: u64,
+    /// How many were passed because they are deleted.
+    #[prost(uint64, tag = "8")]
+    pub lost: u64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RecordsLeased {
+    #[prost(uint64, tag = "1")]
+    pub tag: u64,
+    #[prost(uint64, tag = "2")]
+    pub member: u64,
+    #[prost(uint32, tag = "3")]
+    pub lane: u32,
+    /// Runs.
+    #[prost(uint64, repeated, tag = "4")]
+    pub offsets: ::prost::alloc::vec::Vec<u64>,
+    #[prost(enumeration = "::stratalog_api::v1::GroupMode", tag = "5")]
+    pub mode: i32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LeasesExtended {
+    /// Runs.
+    #[prost(uint64, repeated, tag = "1")]
+    pub tags: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint64, tag = "2")]
+    pub duration_ms: u64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LeasesEnded {
+    /// Runs.
+    #[prost(uint64, repeated, tag = "1")]
+    pub tags: ::prost::alloc::vec::Vec<u64>,
+    #[prost(enumeration = "LeaseEnd", tag = "2")]
+    pub end: i32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RecordsFailed {
+    #[prost(uint32, tag = "1")]
+    pub lane: u32,
+    /// Runs.
+    #[prost(uint64, repeated, tag = "2")]
+    pub offsets: ::prost::alloc::vec::Vec<u64>,
+    #[prost(message, optional, tag = "3")]
+    pub mark: ::core::option::Option<FailureMark>,
+}
+/// What is known of a record that has failed.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FailureMark {
+    #[prost(uint32, tag = "1")]
+    pub attempts: u32,
+    /// When it may be delivered again, in Unix milliseconds.
+    #[prost(uint64, tag = "2")]
+    pub due_ms: u64,
+    /// UTF-8.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub error: ::prost::bytes::Bytes,
+    /// Its lease was lost, so it is delivered alone.
+    #[prost(bool, tag = "4")]
+    pub suspect: bool,
+    /// If set, it is on its way to the dead-letter topic.
+    #[prost(enumeration = "::stratalog_api::v1::DeadReason", tag = "5")]
+    pub doom: i32,
+}
+/// Open records that end without an acknowledgement.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RecordsFinished {
+    #[prost(uint32, tag = "1")]
+    pub lane: u32,
+    /// Runs.
+    #[prost(uint64, repeated, tag = "2")]
+    pub offsets: ::prost::alloc::vec::Vec<u64>,
+    /// They were deleted, not dead-lettered.
+    #[prost(bool, tag = "3")]
+    pub lost: bool,
+    /// Some may have overtaken an earlier record of their key.
+    #[prost(bool, tag = "4")]
+    pub out_of_order: bool,
+}
+/// What a snapshot keeps of leases and records that are gone.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GroupHistory {
+    #[prost(uint64, tag = "1")]
+    pub next_tag: u64,
+    /// Runs of tags.
+    #[prost(uint64, repeated, tag = "2")]
+    pub given_back: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub taken: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint64, tag = "4")]
+    pub forgotten_before: u64,
+    #[prost(uint64, tag = "5")]
+    pub dead_lettered: u64,
+    #[prost(uint64, tag = "6")]
+    pub lost: u64,
+    #[prost(uint64, tag = "7")]
+    pub next_member: u64,
+    #[prost(uint32, tag = "8")]
+    pub next_lane: u32,
+}
+/// Leased records for a serving node to read. Their tags are consecutive.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Grant {
+    #[prost(uint64, tag = "1")]
+    pub tag: u64,
+    /// The topic that holds the bytes.
+    #[prost(uint64, tag = "2")]
+    pub topic: u64,
+    #[prost(uint32, tag = "3")]
+    pub partition: u32,
+    /// Runs.
+    #[prost(uint64, repeated, tag = "4")]
+    pub offsets: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint32, tag = "5")]
+    pub attempt: u32,
+    #[prost(enumeration = "::stratalog_api::v1::GroupMode", tag = "6")]
+    pub mode: i32,
+    #[prost(bool, tag = "7")]
+    pub redriven: bool,
+}
+/// Asks what a group needs to know about some records.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Scan {
+    #[prost(uint64, tag = "1")]
+    pub topic: u64,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    #[prost(uint64, tag = "3")]
+    pub from: u64,
+    #[prost(uint64, tag = "4")]
+    pub to: u64,
+    #[prost(bool, tag = "5")]
+    pub keys: bool,
+    /// Records before this offset may have a time to live.
+    #[prost(uint64, tag = "6")]
+    pub ttl_end: u64,
+    /// If set, only these dead letters are reported.
+    #[prost(message, optional, tag = "7")]
+    pub select: ::core::option::Option<DeadLetterSelector>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DeadLetterSelector {
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub reader: ::prost::alloc::string::String,
+    #[prost(message, repeated, tag = "4")]
+    pub redrives: ::prost::alloc::vec::Vec<RedrivePass>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Scanned {
+    /// How far it got.
+    #[prost(uint64, tag = "1")]
+    pub to: u64,
+    /// The partition's earliest retained offset. If the scan began before it, nothing else is set.
+    #[prost(uint64, tag = "2")]
+    pub start: u64,
+    #[prost(message, repeated, tag = "3")]
+    pub runs: ::prost::alloc::vec::Vec<ScannedRun>,
+    /// If asked for: each record's key hash, or 0 if it has no key.
+    #[prost(fixed64, repeated, tag = "4")]
+    pub keys: ::prost::alloc::vec::Vec<u64>,
+}
+/// Consecutive records with the same times.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ScannedRun {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    #[prost(uint32, tag = "2")]
+    pub count: u32,
+    #[prost(uint64, tag = "3")]
+    pub append_time_ms: u64,
+    #[prost(uint64, optional, tag = "4")]
+    pub ttl_ms: ::core::option::Option<u64>,
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum LeaseEnd {
+    /// The records stay open, and the consumer has nothing more to answer for: rejected, or deleted.
+    Unspecified = 0,
+    Done = 1,
+    GivenBack = 2,
+    Taken = 3,
+}
+impl LeaseEnd {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "LEASE_END_UNSPECIFIED",
+            Self::Done => "LEASE_END_DONE",
+            Self::GivenBack => "LEASE_END_GIVEN_BACK",
+            Self::Taken => "LEASE_END_TAKEN",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "LEASE_END_UNSPECIFIED" => Some(Self::Unspecified),
+            "LEASE_END_DONE" => Some(Self::Done),
+            "LEASE_END_GIVEN_BACK" => Some(Self::GivenBack),
+            "LEASE_END_TAKEN" => Some(Self::Taken),
+            _ => None,
+        }
+    }
+}
 /// Records on their way to one topic.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Parcel {

@@ -1,0 +1,372 @@
+//! How leases end: acknowledged, given back, or lost.
+//!
+//! A receipt is judged whole. If any of its tags is foreign, or ended in a way that contradicts what
+//! is asked, it is refused and changes nothing. Tags that ended as asked count as repeated.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use stratalog_api::v1::{AckRequest, AckResponse, DeadReason, ErrorReason, Failure, Receipt};
+use stratalog_api::{Error, limits};
+
+use super::ledger::Change;
+use super::numbers::{ALL, Numbers, Run, first_of, pack};
+use super::retry::Fault;
+use super::settings::{check_delay, is_positional};
+use super::{Group, LaneId, MemberId};
+use crate::stored::{LeaseEnd, LeasesEnded, LeasesExtended};
+
+/// Of a consumer's lost records, the oldest so many count as attempted. It can hardly have begun the
+/// others, and delivering each of them alone would take very long.
+const SUSPECTS: u64 = 1_000;
+
+/// What an acknowledgement did.
+#[derive(Debug, Default, PartialEq)]
+pub struct Acked {
+    pub response: AckResponse,
+    pub refused: Vec<Receipt>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ask {
+    /// Finish the records or keep them, which makes no sense once they have gone back.
+    Keep,
+    Fail,
+    Release,
+}
+
+/// The offsets that some tags stood for.
+type Offsets = BTreeMap<LaneId, Vec<Run>>;
+
+impl Group {
+    /// Settles receipts. An error means that nothing has changed.
+    pub fn ack(&mut self, request: &AckRequest) -> Result<Acked, Error> {
+        check(request)?;
+        let mut acked = Acked::default();
+        let consumer = request.consumer.as_str();
+        // `done` may cover what the same call gives back, and then means the rest.
+        let mut own = Numbers::default();
+
+        for (failures, is_reject) in [(&request.retry, false), (&request.reject, true)] {
+            for failure in failures {
+                let receipt = failure.receipt.unwrap_or_default();
+                let ask = if is_reject { Ask::Keep } else { Ask::Fail };
+                if let Some(tags) = self.admit(receipt, ask, consumer, &own, &mut acked) {
+                    own.insert(tags.clone());
+                    self.fail(tags, failure, is_reject);
+                }
+            }
+        }
+        for &receipt in &request.release {
+            if let Some(tags) = self.admit(receipt, Ask::Release, consumer, &own, &mut acked) {
+                own.insert(tags.clone());
+                let followers = self.followers(&[tags.clone()]);
+                self.return_tags(vec![tags], LeaseEnd::GivenBack);
+                self.return_tags(followers, LeaseEnd::Taken);
+            }
+        }
+        let mut admit_all = |group: &mut Self, receipts: &[Receipt]| -> Vec<Run> {
+            let admit = |&receipt| group.admit(receipt, Ask::Keep, consumer, &own, &mut acked);
+            receipts.iter().filter_map(admit).collect()
+        };
+        let done = admit_all(self, &request.done);
+        let extend = admit_all(self, &request.extend);
+        acked.response.settled += self.complete(done);
+        self.extend(extend, request.extend_ms);
+
+        if let Some(&id) = self.names.get(consumer) {
+            self.member(id).seen_ms = self.now.steady_ms;
+            if request.leave {
+                self.leave(id);
+            }
+        }
+        Ok(acked)
+    }
+
+    /// Judges a receipt, and notes the progress of whoever holds it.
+    fn admit(
+        &mut self,
+        receipt: Receipt,
+        ask: Ask,
+        consumer: &str,
+        own: &Numbers,
+        acked: &mut Acked,
+    ) -> Option<Run> {
+        let leases = &self.ledger.leases;
+        let tags = receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into());
+        let (mut live, mut holder, mut is_foreign) = (0, None, false);
+        for (lease, run) in leases.held(tags.clone()) {
+            live += run.end - run.start;
+            is_foreign |= match holder.replace(lease.member) {
+                Some(other) => other != lease.member,
+                None => !consumer.is_empty() && self.ledger.members[&lease.member].name != consumer,
+            };
+        }
+        let ended = tags.end - tags.start - live;
+        let touches = |history: &Numbers| {
+            let mut runs = history.runs(tags.clone());
+            runs.any(|run| own.gaps(run).next().is_some())
+        };
+        let is_stale = ended > 0
+            && ask != Ask::Release
+            && (touches(&leases.taken)
+                || ask == Ask::Keep && touches(&leases.given_back)
+                || live == 0 && tags.start < leases.forgotten_before);
+        let is_unknown = tags.start < leases.issued.start || tags.end > leases.issued.end;
+        if is_foreign || is_stale || is_unknown {
+            acked.refused.push(receipt);
+            return None;
+        }
+        acked.response.settled += live;
+        acked.response.repeated += ended - own.count(tags.clone()).min(ended);
+        if let Some(holder) = holder {
+            let now = self.now.steady_ms;
+            let member = self.member(holder);
+            (member.seen_ms, member.progress_ms) = (now, now);
+        }
+        Some(tags)
+    }
+
+    /// Finishes the live ones of `tags`, and returns how many more were finished by position.
+    fn complete(&mut self, tags: Vec<Run>) -> u64 {
+        let tags = self.live_among(tags);
+        let mut positions: BTreeMap<(LaneId, MemberId), u64> = BTreeMap::new();
+        for (lease, run) in tags
+            .iter()
+            .flat_map(|run| self.ledger.leases.held(run.clone()))
+        {
+            if is_positional(lease.mode) {
+                positions.insert((lease.lane, lease.member), run.end);
+            }
+        }
+        let wall_ms = self.now.wall_ms;
+        let finish = |group: &mut Self, tags| {
+            let mut count = 0;
+            for (id, runs) in group.end_tags(tags, LeaseEnd::Done) {
+                let (lane, progress) = group.lane(id);
+                for run in runs {
+                    count += run.end - run.start;
+                    lane.forget(progress, run, wall_ms);
+                }
+            }
+            count
+        };
+        finish(self, tags);
+        let earlier = positions.into_iter().flat_map(|((lane, member), end)| {
+            self.tags_of(self.in_order(lane, member, 0..end), 0..end)
+        });
+        let earlier = earlier.collect();
+        finish(self, earlier)
+    }
+
+    fn extend(&mut self, mut tags: Vec<Run>, duration_ms: u64) {
+        let held = tags
+            .iter()
+            .flat_map(|run| self.ledger.leases.held(run.clone()));
+        // Part of a partition cannot go back while a later part stays out.
+        let whole = held.filter(|(lease, _)| is_positional(lease.mode));
+        let whole = whole.flat_map(|(lease, _)| self.in_order(lease.lane, lease.member, ALL));
+        tags.extend(self.tags_of(whole, ALL));
+        let tags = self.live_among(tags);
+        if !tags.is_empty() {
+            let now = self.now.steady_ms;
+            self.extended_at
+                .extend(tags.iter().cloned().flatten().map(|tag| (tag, now)));
+            self.record(Change::Extended(LeasesExtended {
+                tags: pack(tags),
+                duration_ms: if duration_ms == 0 {
+                    self.lease_ms()
+                } else {
+                    duration_ms
+                },
+            }));
+        }
+    }
+
+    fn fail(&mut self, tags: Run, failure: &Failure, is_reject: bool) {
+        let kept = failure
+            .error
+            .floor_char_boundary(limits::FAILURE_TEXT_BYTES);
+        let error = Bytes::copy_from_slice(&failure.error.as_bytes()[..kept]);
+        if is_reject {
+            let fault = Fault::Doomed {
+                reason: DeadReason::Rejected,
+                counts: true,
+            };
+            return self.fail_tags(vec![tags], LeaseEnd::Unspecified, fault, &error);
+        }
+        let mut firsts: BTreeMap<LaneId, Run> = BTreeMap::new();
+        let mut failed = Vec::new();
+        for (lease, run) in self.ledger.leases.held(tags.clone()) {
+            if is_positional(lease.mode) {
+                firsts.entry(lease.lane).or_insert(run.start..run.start + 1);
+            } else {
+                failed.push(run);
+            }
+        }
+        failed.extend(firsts.into_values());
+        let followers = self.followers(&failed);
+        self.fail_tags(
+            failed,
+            LeaseEnd::GivenBack,
+            Fault::Retry(failure.delay_ms),
+            &error,
+        );
+        self.return_tags(vec![tags], LeaseEnd::GivenBack);
+        self.return_tags(followers, LeaseEnd::Taken);
+    }
+
+    /// Takes tags from a member that neither settled nor gave them back.
+    pub(super) fn lose(&mut self, id: MemberId, tags: Vec<Run>, cause: &'static str) {
+        let tags = self.live_among(tags);
+        let followers = self.followers(&tags);
+        let fault = Fault::Lost {
+            was_alone: self.members[&id].held == 1,
+        };
+        let suspects = first_of(tags.iter().cloned(), SUSPECTS).collect();
+        self.fail_tags(
+            suspects,
+            LeaseEnd::Taken,
+            fault,
+            &Bytes::from_static(cause.as_bytes()),
+        );
+        self.return_tags([tags, followers].concat(), LeaseEnd::Taken);
+    }
+
+    fn fail_tags(&mut self, tags: Vec<Run>, end: LeaseEnd, fault: Fault, error: &Bytes) {
+        for (id, mut runs) in self.end_tags(tags, end) {
+            runs.sort_unstable_by_key(|run| run.start);
+            self.mark(id, runs, fault, error);
+        }
+    }
+
+    /// Ends the live ones of `tags`, and lets their records wait as they did before.
+    pub(super) fn return_tags(&mut self, tags: Vec<Run>, end: LeaseEnd) {
+        let wall_ms = self.now.wall_ms;
+        for (id, runs) in self.end_tags(tags, end) {
+            let (lane, progress) = self.lane(id);
+            runs.into_iter()
+                .for_each(|run| lane.file(progress, run, wall_ms));
+        }
+    }
+
+    /// Ends the live ones of `tags`. The caller files or forgets their records.
+    pub(super) fn end_tags(&mut self, tags: Vec<Run>, end: LeaseEnd) -> Offsets {
+        let tags = self.live_among(tags);
+        let (mut offsets, mut touched) = (Offsets::new(), Vec::new());
+        for (lease, run) in tags
+            .iter()
+            .flat_map(|run| self.ledger.leases.held(run.clone()))
+        {
+            let member = self
+                .members
+                .get_mut(&lease.member)
+                .expect("a lease has a member");
+            member.held -= run.end - run.start;
+            if end == LeaseEnd::Done {
+                member.note_done(run.end - run.start, self.now.steady_ms);
+            }
+            let lane = self.lanes.get_mut(&lease.lane).expect("a lease has a lane");
+            let runs = lease
+                .offsets(run)
+                .inspect(|run| lane.leased.remove(run.clone()));
+            offsets.entry(lease.lane).or_default().extend(runs);
+            touched.push((lease.tags.start, lease.lane, lease.member));
+        }
+        if !tags.is_empty() {
+            self.record(Change::Ended(LeasesEnded {
+                tags: pack(tags),
+                end: end.into(),
+            }));
+        }
+        touched.dedup();
+        for (tag, lane, member) in touched {
+            if self.ledger.leases.get(tag).is_none() {
+                self.lane(lane).0.leases.remove(&tag);
+                self.member(member).leases.remove(&tag);
+            }
+            self.stir(lane);
+            self.whet(member);
+        }
+        offsets
+    }
+
+    /// The live tags among some runs, in order and each once.
+    fn live_among(&self, mut tags: Vec<Run>) -> Vec<Run> {
+        tags.sort_unstable_by_key(|run| run.start);
+        let (mut live, mut seen) = (Vec::with_capacity(tags.len()), 0);
+        for run in tags {
+            live.extend(self.ledger.leases.live.runs(run.start.max(seen)..run.end));
+            seen = seen.max(run.end);
+        }
+        live
+    }
+
+    /// The live tags of some leases, within a range.
+    pub(super) fn tags_of<'a>(
+        &self,
+        leases: impl Iterator<Item = &'a u64>,
+        within: Run,
+    ) -> Vec<Run> {
+        let leases = leases.filter_map(|&tag| self.ledger.leases.get(tag));
+        let cut = |tags: &Run| tags.start.max(within.start)..tags.end.min(within.end);
+        leases
+            .flat_map(|lease| self.ledger.leases.live.runs(cut(&lease.tags)))
+            .collect()
+    }
+
+    /// The leases on a lane that a member holds in order and that start within `tags`.
+    fn in_order(&self, lane: LaneId, member: MemberId, tags: Run) -> impl Iterator<Item = &u64> {
+        self.lanes[&lane].leases.range(tags).filter(move |&&tag| {
+            let lease = self.ledger.leases.get(tag);
+            lease.is_some_and(|lease| lease.member == member && is_positional(lease.mode))
+        })
+    }
+
+    /// The tags that must go back with these to keep a partition in order, and these among them.
+    fn followers(&self, tags: &[Run]) -> Vec<Run> {
+        let mut firsts: BTreeMap<(LaneId, MemberId), u64> = BTreeMap::new();
+        for (lease, run) in tags
+            .iter()
+            .flat_map(|run| self.ledger.leases.held(run.clone()))
+        {
+            if is_positional(lease.mode) {
+                let first = firsts
+                    .entry((lease.lane, lease.member))
+                    .or_insert(run.start);
+                *first = run.start.min(*first);
+            }
+        }
+        let later = firsts.into_iter().flat_map(|((lane, member), first)| {
+            self.tags_of(self.in_order(lane, member, ALL), first..u64::MAX)
+        });
+        later.collect()
+    }
+
+    /// Counts leased records as lost, because their partition turned out not to have them.
+    pub fn write_off(&mut self, tags: Vec<Run>) {
+        for (id, mut runs) in self.end_tags(tags, LeaseEnd::Unspecified) {
+            runs.sort_unstable_by_key(|run| run.start);
+            self.finish(id, runs, true);
+        }
+    }
+}
+
+fn check(request: &AckRequest) -> Result<(), Error> {
+    let invalid = |message: &str| Err(Error::new(ErrorReason::InvalidArgument, message));
+    if request.leave && request.consumer.is_empty() {
+        return invalid("`leave` needs the name of the consumer that leaves");
+    }
+    if u128::from(request.extend_ms) > limits::LONGEST_LEASE.as_millis() {
+        let message = format!(
+            "a lease cannot be extended by {} ms; the limit is 12 h",
+            request.extend_ms
+        );
+        return Err(Error::new(ErrorReason::LimitExceeded, message));
+    }
+    let mut failures = request.retry.iter().chain(&request.reject);
+    if failures.clone().any(|failure| failure.receipt.is_none()) {
+        return invalid("a retry or reject has no receipt");
+    }
+    failures.try_for_each(|failure| check_delay(failure.delay_ms()))
+}
