@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::Done;
 use crate::disk::LogFile;
-use crate::shared::Shared;
+use crate::shared::{RETRY_AFTER, Shared};
 use crate::slot::Slot;
 use crate::state::{self, SavedState};
+use crate::{Done, Error};
 
 pub(crate) enum Chore {
     Remove(Vec<LogFile>, Vec<Done>),
@@ -44,6 +44,13 @@ fn save_state(shared: &Shared, slot: &Arc<Slot>) {
         return;
     };
     let place = shared.with_reserve(|| state::write(&shared.disk, slot.log, number, &bytes));
+    if matches!(place, Err(Error::Full(_) | Error::Io(_))) {
+        // Behind the removals that may make room.
+        std::thread::sleep(RETRY_AFTER);
+        if shared.chores.push(Chore::SaveState(slot.clone())).is_ok() {
+            return;
+        }
+    }
     let mut live = slot.live.lock();
     let Some(saving) = live.saving.take_if(|saving| saving.number == number) else {
         drop(live);

@@ -3,18 +3,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::chores::{self, Chore};
 use crate::flush::Flush;
 use crate::keeper::Call;
-use crate::shared::Shared;
+use crate::shared::{RETRY_AFTER, Shared};
 use crate::slot::{Commit, Slot};
 
 /// How long after the last write an empty one vouches for it.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
-const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+const LONGEST_BRAKE: Duration = Duration::from_millis(50);
 /// A write takes no further log once it has this size.
 const WRITE_BYTES: usize = 4 << 20;
 /// A checkpoint may sync a file for each log, so each log earns this much more journal.
@@ -82,15 +83,19 @@ fn write(shared: &Shared, commits: &[Commit]) -> Result<(), Error> {
             Err(error) => shared.react(&Error::Failed(error.to_string())),
         }
     }
-    let least = shared.options.journal_bytes;
-    let earned = shared.slots.lock().len() as u64 * JOURNAL_BYTES_PER_LOG;
-    // On a small disk, the reserve is a measure of what the journal may take.
-    let most = least
-        .saturating_mul(8)
-        .min(shared.space.reserve_bytes().saturating_mul(4));
-    let least = least.min(shared.space.reserve_bytes() / 2);
-    call_checkpoint(shared, earned.min(most).max(least));
+    call_checkpoint(shared, journal_limit(shared));
     Ok(())
+}
+
+/// How far a journal file is filled before a checkpoint. The reserve is the measure on a small disk.
+fn journal_limit(shared: &Shared) -> u64 {
+    let (usual, reserve) = (shared.options.journal_bytes, shared.space.reserve_bytes());
+    if shared.space.is_reserve_spent() {
+        return usual.min(reserve / 16);
+    }
+    let least = usual.min(reserve / 2);
+    let earned = shared.slots.lock().len() as u64 * JOURNAL_BYTES_PER_LOG;
+    earned.clamp(least, least.saturating_mul(8))
 }
 
 fn call_checkpoint(shared: &Shared, from_position: u64) {
@@ -114,9 +119,15 @@ fn finish(shared: &Shared, commit: Commit, result: &Result<(), Error>) {
     }
 }
 
+/// Bounds the frames that wait in memory, by slowing down if the segments are slower than the journal.
 fn sweep_if_needed(shared: &Shared) {
-    let over = shared.unwritten_bytes.load(Relaxed) > shared.options.tail_bytes;
-    if over && !shared.sweep_queued.swap(true, Relaxed) {
+    let over =
+        |times: u64| shared.journalled_bytes.load(Relaxed) > shared.journalled_limit() * times;
+    if over(1) && !shared.sweep_queued.swap(true, Relaxed) {
         _ = shared.writes_behind.push(Flush::Sweep);
+    }
+    let start = Instant::now();
+    while over(3) && start.elapsed() < LONGEST_BRAKE && !shared.space.is_reserve_spent() {
+        std::thread::sleep(Duration::from_millis(1));
     }
 }

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 use crate::delta::Delta;
 use crate::disk::LogFile;
-use crate::segment::{Mark, Segment};
+use crate::segment::{self, Mark, Segment};
 use crate::state::SavedState;
 use crate::{EntryId, Error, Frame, LogId, LogIndex, Offset, Vote};
 
@@ -111,6 +111,12 @@ impl Contents {
             .unwrap_or_default()
     }
 
+    /// Every record has a lower offset.
+    pub fn end_offset(&self) -> Offset {
+        let last = self.unwritten().rfind(|frame| frame.count > 0);
+        last.map_or(self.written_end().offset, Frame::end_offset)
+    }
+
     pub fn size(&self) -> u64 {
         self.segments.iter().map(Segment::frame_bytes).sum::<u64>() + self.unwritten_bytes
     }
@@ -156,11 +162,7 @@ impl Contents {
         segment_bytes: u64,
     ) -> Option<EntryId> {
         let last = self.last().filter(|last| Some(*last) != self.floor)?;
-        let end_offset = match self.unwritten().rfind(|frame| frame.count > 0) {
-            Some(frame) => Offset(frame.base_offset.0.saturating_add(frame.count.into())),
-            None => self.written_end().offset,
-        };
-        if last.index <= through && end_offset <= keep_from {
+        if last.index <= through && self.end_offset() <= keep_from {
             return Some(last);
         }
         let unwanted =
@@ -287,8 +289,6 @@ impl Contents {
 
     /// The delta that builds these contents from nothing.
     pub fn snapshot(&self, sequence: u64) -> Delta {
-        let count = self.segments.len();
-        let segments = self.segments.iter().enumerate();
         Delta {
             log: self.log,
             sequence,
@@ -297,9 +297,7 @@ impl Contents {
             state: self.state.clone(),
             cut: None,
             floor: self.floor,
-            segments: segments
-                .map(|(at, segment)| segment.thinned(at + 1 == count))
-                .collect(),
+            segments: segment::thinned(self.segments.iter()),
             frames: self.unwritten().cloned().collect(),
         }
     }

@@ -72,6 +72,16 @@ pub(crate) struct Disk {
     pub layer: Option<std::sync::Arc<dyn Layer>>,
 }
 
+/// Keeps other processes out of the directory.
+pub(crate) struct Lock(fs::File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a child process that is being started has a copy of the descriptor.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
 pub(crate) struct File {
     disk: Disk,
     name: String,
@@ -134,11 +144,10 @@ impl Disk {
         (0..missing).try_for_each(|up| self.sync_dir(&"../".repeat(up)))
     }
 
-    /// Keeps other processes out until the file is dropped.
-    pub fn lock(&self) -> Result<fs::File, Error> {
+    pub fn lock(&self) -> Result<Lock, Error> {
         let dir = fs::File::open(&self.root).map_err(|cause| self.error("open", "", &cause))?;
         match dir.try_lock() {
-            Ok(()) => Ok(dir),
+            Ok(()) => Ok(Lock(dir)),
             Err(fs::TryLockError::WouldBlock) => Err(Error::Locked(self.root.to_path_buf())),
             Err(fs::TryLockError::Error(cause)) => Err(self.error("lock", "", &cause)),
         }
@@ -327,25 +336,5 @@ impl File {
     pub fn sync(&self) -> Result<(), Error> {
         self.disk
             .change(Change::Sync(&self.name), || self.file.sync_data())
-    }
-}
-
-/// Memory for direct I/O. It is a mapping of its own, so dropping it gives the memory back.
-#[derive(Default)]
-pub(crate) struct Aligned(Option<memmap2::MmapMut>);
-
-impl Aligned {
-    /// `len` bytes of unspecified content.
-    pub fn get(&mut self, len: usize) -> Result<&mut [u8], Error> {
-        let memory = match self.0.take() {
-            Some(memory) if memory.len() >= len => memory,
-            _ => memmap2::MmapMut::map_anon(len.next_power_of_two().max(1 << 20))
-                .map_err(|cause| Error::Io(format!("cannot allocate {len} bytes: {cause}")))?,
-        };
-        Ok(&mut self.0.insert(memory)[..len])
-    }
-
-    pub fn is_held(&self) -> bool {
-        self.0.is_some()
     }
 }

@@ -12,14 +12,13 @@ use std::time::Duration;
 use crate::contents::bytes_of;
 use crate::disk::Access;
 use crate::queue::Queue;
-use crate::segment::Segment;
-use crate::shared::{CachedRun, Shared};
-use crate::slot::{Slot, Writing};
+use crate::segment::{self, Segment};
+use crate::shared::{CachedRun, RETRY_AFTER, Shared};
+use crate::slot::{Commit, Live, Slot, Writing};
 use crate::writer::{self, Writer};
 use crate::{Error, Frame, LogId, read};
 
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
-const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) enum Flush {
     Bulk(Arc<Slot>),
@@ -55,14 +54,11 @@ pub(crate) fn run(shared: &Shared, queue: &Queue<Flush>) {
 /// Writes the longer tails, which frees at least half of the memory.
 fn sweep(shared: &Shared, writer: &mut Writer) -> Result<(), Error> {
     let slots = shared.all_slots();
-    let least = shared.options.tail_bytes / 2 / slots.len().max(1) as u64;
+    let least = shared.journalled_limit() / 2 / slots.len().max(1) as u64;
     let mut long = slots
         .iter()
         .filter(|slot| slot.live.lock().journalled_bytes() > least);
-    let result = long.try_for_each(|slot| match flush(shared, slot, writer, false) {
-        Err(Error::Damaged { .. }) => Ok(()),
-        result => result,
-    });
+    let result = long.try_for_each(|slot| flush(shared, slot, writer, false));
     shared.sweep_queued.store(false, Relaxed);
     result
 }
@@ -75,98 +71,107 @@ pub(crate) fn flush(
     bulk: bool,
 ) -> Result<(), Error> {
     let segment_lock = slot.segment_lock.lock();
-    let mut live = slot.live.lock();
-    let mut count = live.contents.unwritten().len();
-    let commit = if bulk {
-        live.bulk_queued = false;
-        Some(live.take_commit(shared))
-    } else {
-        count -= live.pending.delta.frames.len();
-        None
-    };
-    let frames: Vec<Frame> = live.contents.unwritten().take(count).cloned().collect();
-    // A bulk delta names every segment that the journal does not know as it is.
-    let known = match bulk && !commit.as_ref().is_some_and(|commit| commit.delta.reset) {
-        true => live
-            .contents
-            .segments
-            .iter()
-            .rposition(|segment| segment.journalled)
-            .map_or(0, |at| at + 1),
-        false if bulk => 0,
-        false => usize::MAX,
-    };
-    let from = known.min(live.contents.segments.len().saturating_sub(1));
-    let mut segments: Vec<Segment> = live.contents.segments.range(from..).cloned().collect();
-    let (epoch, damage) = (live.epoch, live.damage.clone());
-    live.writing = Some(Writing { bulk, cut: None });
-    drop(live);
-
-    let mut result = shared.check_sound().and(damage.map_or(Ok(()), Err));
-    result = result.and_then(|()| write(shared, slot.log, writer, &mut segments, &frames, bulk));
-    // Whatever was written is adopted, even if it could not be synced.
-    let synced = match bulk && result.is_ok() {
-        true => writer::sync(
-            shared,
-            segments.iter_mut().map(|segment| (slot.log, segment)),
-        ),
-        false => Ok(()),
-    };
-    match result.as_ref().and(synced.as_ref()) {
-        Err(damage @ Error::Damaged { .. }) => _ = shared.report_damage(slot, epoch, damage),
-        Err(error) => shared.react(error),
-        Ok(()) => {}
+    let mut plan = Plan::take(shared, &mut slot.live.lock(), bulk);
+    let written = shared
+        .check_sound()
+        .and_then(|()| plan.write(shared, slot, writer));
+    let result = written
+        .clone()
+        .and_then(|()| plan.sync_and_describe(shared, slot.log));
+    if let Err(error) = &result {
+        shared.react(error);
     }
 
-    let commit = commit.map(|mut commit| {
-        if result.is_ok() && synced.is_ok() {
-            segments
-                .iter_mut()
-                .for_each(|segment| segment.journalled = true);
-            let thinned = segments
-                .iter()
-                .enumerate()
-                .map(|(at, it)| it.thinned(at + 1 == segments.len()));
-            commit.delta.segments = thinned.collect();
-            commit.delta.frames.clear();
-        }
-        commit
-    });
     let mut live = slot.live.lock();
     let cut = live.writing.take().and_then(|writing| writing.cut);
-    if result.is_ok() {
-        live.contents.adopt(segments, cut);
+    if written.is_ok() {
+        live.contents.adopt(plan.segments, cut);
     }
-    live.ready.extend(commit);
+    live.ready.extend(plan.commit);
     let end = live.contents.written_end().index;
     slot.schedule(&mut live, shared);
     drop((live, segment_lock));
 
-    if result.is_ok() && !frames.is_empty() {
-        let bytes = bytes_of(&frames) + size_of_val(&frames[..]) as u64;
+    if written.is_ok() && !plan.frames.is_empty() {
+        let bytes = bytes_of(&plan.frames) + size_of_val(&plan.frames[..]) as u64;
         let slot = Arc::downgrade(slot);
         shared.cache_run(CachedRun { slot, end, bytes });
     }
-    result.and(synced)
+    result
 }
 
-fn write(
-    shared: &Shared,
-    log: LogId,
-    writer: &mut Writer,
-    segments: &mut Vec<Segment>,
-    frames: &[Frame],
-    bulk: bool,
-) -> Result<(), Error> {
-    if let Some(last) = segments.last_mut().filter(|last| last.unmeasured) {
-        last.end = read::measure(shared, log, last)?;
-        last.unmeasured = false;
-        last.journalled = false;
+/// One flush, which works on copies so that the log is free meanwhile.
+struct Plan {
+    frames: Vec<Frame>,
+    /// The log's last segment; in bulk, also the others that the journal does not know as they are.
+    segments: Vec<Segment>,
+    /// In bulk, the commit that `frames` end with.
+    commit: Option<Commit>,
+}
+
+impl Plan {
+    fn take(shared: &Shared, live: &mut Live, bulk: bool) -> Plan {
+        let commit = bulk.then(|| live.take_commit(shared));
+        live.bulk_queued &= !bulk;
+        live.writing = Some(Writing { bulk, cut: None });
+        let (contents, pending) = (&live.contents, live.pending.delta.frames.len());
+        let unwritten = contents.unwritten();
+        let count = unwritten.len() - pending;
+        let unknown = contents
+            .segments
+            .iter()
+            .rev()
+            .take_while(|it| bulk && !it.journalled)
+            .count();
+        let from = contents.segments.len().saturating_sub(unknown.max(1));
+        Plan {
+            frames: unwritten.take(count).cloned().collect(),
+            segments: contents.segments.range(from..).cloned().collect(),
+            commit,
+        }
     }
-    let access = if bulk {
-        Access::WRITE_DIRECT
-    } else {
-        Access::WRITE
-    };
-    writer.append(shared, log, segments, frames, access)
+
+    /// A last segment that proves damaged is reported and sealed, and the log goes on in a new one.
+    fn write(&mut self, shared: &Shared, slot: &Slot, writer: &mut Writer) -> Result<(), Error> {
+        let result = self.try_write(shared, slot.log, writer);
+        let (Err(damage @ Error::Damaged { .. }), Some(last)) = (&result, self.segments.last_mut())
+        else {
+            return result;
+        };
+        shared.report_damage(slot, damage, |live| {
+            live.contents.segment_mut(last.number).is_some()
+        });
+        (last.sealed, last.unmeasured, last.journalled) = (true, false, false);
+        self.try_write(shared, slot.log, writer)
+    }
+
+    fn try_write(&mut self, shared: &Shared, log: LogId, writer: &mut Writer) -> Result<(), Error> {
+        if let Some(last) = self.segments.last_mut().filter(|last| last.unmeasured) {
+            last.end = read::measure(shared, log, last)?;
+            (last.unmeasured, last.journalled) = (false, false);
+        }
+        let access = if self.commit.is_some() {
+            Access::WRITE_DIRECT
+        } else {
+            Access::WRITE
+        };
+        writer.append(shared, log, &mut self.segments, &self.frames, access)
+    }
+
+    /// In bulk, puts the segments in the commit in place of its frames.
+    fn sync_and_describe(&mut self, shared: &Shared, log: LogId) -> Result<(), Error> {
+        let Some(commit) = &mut self.commit else {
+            return Ok(());
+        };
+        writer::sync(
+            shared,
+            self.segments.iter_mut().map(|segment| (log, segment)),
+        )?;
+        self.segments
+            .iter_mut()
+            .for_each(|segment| segment.journalled = true);
+        commit.delta.segments = segment::thinned(self.segments.iter());
+        commit.delta.frames.clear();
+        Ok(())
+    }
 }

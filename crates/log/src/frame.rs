@@ -78,6 +78,11 @@ impl Frame {
         HEADER_LEN + self.meta.len() + self.body.bytes.len()
     }
 
+    /// The offset after its last record.
+    pub fn end_offset(&self) -> Offset {
+        Offset(self.base_offset.0.saturating_add(self.count.into()))
+    }
+
     pub fn encode(&self, out: &mut impl BufMut) {
         out.put_slice(&self.encode_header());
         out.put_slice(&self.meta);

@@ -17,9 +17,10 @@
 use bytes::{Buf, BufMut};
 
 use crate::Error;
+use crate::buffer::{Aligned, Window};
 use crate::codec::{Codec, FileHeader};
 use crate::delta::Delta;
-use crate::disk::{Access, Aligned, BLOCK, Disk, File};
+use crate::disk::{Access, BLOCK, Disk, File};
 
 pub(crate) const NAMES: [&str; 2] = ["journal-0", "journal-1"];
 const WRITE_HEADER_LEN: usize = 24;
@@ -28,7 +29,6 @@ const MAX_GROWTH: u64 = 4 << 20;
 /// Small writes are twice as quick where the file has been written before.
 const ZERO_AHEAD: u64 = 1 << 20;
 const SMALL_WRITE: usize = 16 << 10;
-const READ_CHUNK: usize = 1 << 20;
 
 /// Where the writes start that a checkpoint does not include.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -237,14 +237,29 @@ pub(crate) fn replay(
     Ok(cursor)
 }
 
+/// Passes every delta that can be read to `visit`, in no order.
+pub(crate) fn read_all(
+    disk: &Disk,
+    store_id: u64,
+    mut visit: impl FnMut(Delta),
+) -> Result<(), Error> {
+    for number in 0..NAMES.len() {
+        let Ok(mut reader) = Reader::open(disk, store_id, number) else {
+            continue;
+        };
+        for at in reader.blocks_from(BLOCK as u64) {
+            if let Some(header) = reader.header(at)? {
+                _ = reader.deltas(at, &header, &mut visit);
+            }
+        }
+    }
+    Ok(())
+}
+
 struct Reader {
     name: &'static str,
     store_id: u64,
-    file: File,
-    len: u64,
-    buffer: Aligned,
-    /// The part of the file that is in the buffer.
-    window: std::ops::Range<u64>,
+    window: Window,
 }
 
 struct WriteHeader {
@@ -256,39 +271,30 @@ struct WriteHeader {
 impl Reader {
     fn open(disk: &Disk, store_id: u64, number: usize) -> Result<Reader, Error> {
         let name = NAMES[number];
-        let file = disk
-            .open(name, Access::READ_DIRECT)?
-            .ok_or_else(|| missing(name))?;
-        let (len, buffer, window) = (file.len()?, Aligned::default(), 0..0);
+        let window = Window::new(
+            disk.open(name, Access::READ_DIRECT)?
+                .ok_or_else(|| missing(name))?,
+        )?;
         let mut reader = Reader {
             name,
             store_id,
-            file,
-            len,
-            buffer,
             window,
         };
         if reader.bytes(0, FileHeader::LEN as u64)? != file_header(store_id, number) {
             return Err(Error::StoreDamaged(format!(
-                "{name} is not this store's journal"
+                "{name} does not start with its header"
             )));
         }
         Ok(reader)
     }
 
-    /// `at` is the start of a block.
     fn bytes(&mut self, at: u64, len: u64) -> Result<&[u8], Error> {
-        if at.saturating_add(len) > self.len {
-            return Err(Error::StoreDamaged(format!("{} is cut short", self.name)));
-        }
-        if at < self.window.start || at + len > self.window.end {
-            let into = self
-                .buffer
-                .get((len as usize).next_multiple_of(BLOCK).max(READ_CHUNK))?;
-            self.window = at..at + self.file.read(at, into)? as u64;
-        }
-        let from = (at - self.window.start) as usize;
-        Ok(&self.buffer.get(from + len as usize)?[from..])
+        let short = || Error::StoreDamaged(format!("{} is cut short", self.name));
+        self.window.bytes(at, len)?.ok_or_else(short)
+    }
+
+    fn blocks_from(&self, position: u64) -> impl Iterator<Item = u64> + use<> {
+        (position..=self.window.file_len.saturating_sub(BLOCK as u64)).step_by(BLOCK)
     }
 
     fn header(&mut self, at: u64) -> Result<Option<WriteHeader>, Error> {
@@ -302,36 +308,38 @@ impl Reader {
         }))
     }
 
-    fn replay(&mut self, cursor: &mut Cursor, apply: &mut impl FnMut(Delta)) -> Result<(), Error> {
+    /// False if the write's payload does not match its checksum.
+    fn deltas(
+        &mut self,
+        at: u64,
+        header: &WriteHeader,
+        visit: &mut impl FnMut(Delta),
+    ) -> Result<bool, Error> {
         let name = self.name;
-        while let Some(header) = self
-            .header(cursor.position)?
-            .filter(|it| it.serial == cursor.serial)
+        let mut payload = self.bytes(at + WRITE_HEADER_LEN as u64, header.payload_len)?;
+        if crc32fast::hash(payload) != header.payload_checksum {
+            return Ok(false);
+        }
+        while !payload.is_empty() {
+            let malformed =
+                || Error::StoreDamaged(format!("the write at byte {at} of {name} is malformed"));
+            visit(Delta::take(&mut payload).ok_or_else(malformed)?);
+        }
+        Ok(true)
+    }
+
+    fn replay(&mut self, cursor: &mut Cursor, apply: &mut impl FnMut(Delta)) -> Result<(), Error> {
+        while let Some(header) = self.header(cursor.position)?
+            && header.serial == cursor.serial
+            && self.deltas(cursor.position, &header, apply)?
         {
-            let write = self.bytes(
-                cursor.position,
-                WRITE_HEADER_LEN as u64 + header.payload_len,
-            )?;
-            let mut payload = &write[WRITE_HEADER_LEN..];
-            if crc32fast::hash(payload) != header.payload_checksum {
-                break;
-            }
-            while !payload.is_empty() {
-                let malformed = || {
-                    format!(
-                        "the write at byte {} of {name} is malformed",
-                        cursor.position
-                    )
-                };
-                apply(Delta::take(&mut payload).ok_or_else(|| Error::StoreDamaged(malformed()))?);
-            }
             cursor.advance(header.payload_len);
         }
         Ok(())
     }
 
     fn check_nothing_follows(&mut self, cursor: &Cursor) -> Result<(), Error> {
-        for at in (cursor.position..=self.len - BLOCK as u64).step_by(BLOCK) {
+        for at in self.blocks_from(cursor.position) {
             if let Some(later) = self
                 .header(at)?
                 .filter(|header| header.serial > cursor.serial)

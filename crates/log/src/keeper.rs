@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::checkpoint;
-use crate::shared::Shared;
+use crate::shared::{RETRY_AFTER, Shared};
 
 const REST_AFTER: Duration = Duration::from_secs(2);
-const RETRY_AFTER: Duration = Duration::from_millis(200);
+
 /// At rest, this much in memory or in the journal is worth a checkpoint.
 const WORTH_CHECKPOINT: u64 = 1 << 20;
 

@@ -5,6 +5,7 @@
 //! their [`segment`] later, or first if they are many ([`flush`]). A [`checkpoint`] frees the
 //! journal, and [`recovery`] replays the journal over it. `docs/storage-format.md` has the bytes.
 
+mod buffer;
 mod checkpoint;
 mod chores;
 mod codec;
@@ -20,10 +21,13 @@ mod journal;
 mod keeper;
 mod log;
 mod maps;
+pub mod offline;
 mod options;
 mod queue;
 mod read;
 mod recovery;
+mod scan;
+mod scrub;
 mod segment;
 mod shared;
 mod slot;
@@ -31,6 +35,8 @@ mod space;
 mod staging;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use error::{Done, Error};
@@ -38,5 +44,6 @@ pub use frame::{Body, Frame, FrameKind};
 pub use ids::{EntryId, LogId, LogIndex, Offset, Vote};
 pub use log::Log;
 pub use options::Options;
+pub use scan::Gap;
 pub use staging::Staging;
 pub use store::Store;

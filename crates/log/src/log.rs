@@ -100,7 +100,7 @@ impl Log {
     }
 
     /// Saves the machine's snapshot, never durably ahead of the frames that were appended before.
-    /// If the disk has no room for a large one, `done` gets [`Error::Full`] and the last one stays.
+    /// If the disk has no room for a large one, `done` waits until it has.
     pub fn save_state(&self, at: EntryId, state: Bytes, done: Done) {
         let shared = self.shared();
         self.write(done, |live, done| {
@@ -137,26 +137,7 @@ impl Log {
 
     /// May block.
     pub fn saved_state(&self) -> Result<Option<(EntryId, Bytes)>, Error> {
-        loop {
-            let live = self.slot.live.lock();
-            if let Some(saving) = &live.saving {
-                return Ok(Some((saving.at, saving.bytes.clone())));
-            }
-            let Some(saved) = live.contents.state.clone() else {
-                return Ok(None);
-            };
-            drop(live);
-            let loaded = saved.load(&self.shared().disk, self.id());
-            if let Err(damage @ Error::Damaged { .. }) = &loaded {
-                let live = self.slot.live.lock();
-                let (replaced, epoch) = (live.contents.state.as_ref() != Some(&saved), live.epoch);
-                drop(live);
-                if replaced || !self.shared().report_damage(&self.slot, epoch, damage) {
-                    continue;
-                }
-            }
-            return loaded.map(|bytes| Some((saved.at, bytes)));
-        }
+        state::read(self.shared(), &self.slot)
     }
 
     /// Frames up to here are never truncated, and their records can be read. This is not stored.
@@ -215,6 +196,19 @@ impl Log {
             self.shared(),
             &self.slot,
             committed(Seek::Offset(from), true, max_bytes),
+        )
+    }
+
+    /// As [`Log::records`], but [`Frame::without_body`].
+    pub fn record_headers(&self, from: Offset, max_frames: usize) -> Result<Vec<Frame>, Error> {
+        let query = committed(Seek::Offset(from), false, usize::MAX);
+        read::frames(
+            self.shared(),
+            &self.slot,
+            Query {
+                max_frames: max_frames.max(1),
+                ..query
+            },
         )
     }
 
@@ -348,6 +342,7 @@ fn by_index(range: Range<LogIndex>, bodies: bool, max_bytes: usize) -> Query {
         until,
         bodies,
         max_bytes,
+        max_frames: usize::MAX,
     }
 }
 
@@ -357,5 +352,6 @@ fn committed(from: Seek, bodies: bool, max_bytes: usize) -> Query {
         until: None,
         bodies,
         max_bytes,
+        max_frames: usize::MAX,
     }
 }

@@ -1,5 +1,7 @@
 //! The sizes and rates of a store.
 
+use std::time::Duration;
+
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
@@ -20,6 +22,8 @@ pub struct Options {
     pub reserve_bytes: u64,
     /// How fast the background scrub reads. 0 turns it off.
     pub scrub_bytes_per_second: u64,
+    /// How long the scrub rests between passes.
+    pub scrub_pause: Duration,
 }
 
 impl Default for Options {
@@ -31,7 +35,8 @@ impl Default for Options {
             tail_bytes: 32 * MIB,
             inline_bytes: 32 * KIB,
             reserve_bytes: 64 * MIB,
-            scrub_bytes_per_second: 2 * MIB,
+            scrub_bytes_per_second: 8 * MIB,
+            scrub_pause: Duration::from_secs(3600),
         }
     }
 }

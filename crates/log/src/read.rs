@@ -3,6 +3,8 @@
 
 use std::cell::Cell;
 
+use bytes::Bytes;
+
 use crate::contents::Contents;
 use crate::disk::LogFile;
 use crate::frame::{Flaw, HEADER_LEN, Header};
@@ -52,6 +54,7 @@ pub(crate) struct Query {
     pub bodies: bool,
     /// The first frame is returned whatever its size.
     pub max_bytes: usize,
+    pub max_frames: usize,
 }
 
 /// A query under way.
@@ -90,7 +93,7 @@ impl<'a> Walk<'a> {
     }
 
     fn step(&mut self, header: &Header) -> Step {
-        if header.id.index >= self.until {
+        if header.id.index >= self.until || self.frames.len() >= self.query.max_frames {
             return Step::Stop;
         }
         if header.id.index < self.lowest || !self.query.from.wants(header) {
@@ -294,7 +297,12 @@ impl Cursor {
     }
 
     fn frame_without_body(&self, header: &Header) -> Frame {
-        header.frame_without_body(&self.map.bytes, self.at.position as usize)
+        let frame = header.frame_without_body(&self.map.bytes, self.at.position as usize);
+        // A machine may keep the meta, and a map keeps its file's space.
+        Frame {
+            meta: Bytes::copy_from_slice(&frame.meta),
+            ..frame
+        }
     }
 
     fn advance(&mut self, header: &Header) {
@@ -349,14 +357,12 @@ fn attempt(
             }
         };
         drop(live);
-        // The segment may have grown since an earlier round walked to its end.
-        if let Seek::Index(next) = seek {
-            walk.lowest = walk.lowest.max(next);
-        }
         let walked = Cursor::open(shared, slot.log, number, from, end)
             .and_then(|mut cursor| Ok((walk.through_segment(&mut cursor)?, cursor.learnt)));
         let (more, learnt) = match walked {
-            Err(damage @ Error::Damaged { .. }) if !shared.report_damage(slot, epoch, &damage) => {
+            Err(damage @ Error::Damaged { .. })
+                if !shared.report_damage(slot, &damage, |live| live.epoch == epoch) =>
+            {
                 break;
             }
             // What precedes the damage is sound, and the next read meets the error.
@@ -372,6 +378,7 @@ fn attempt(
         if !more {
             return Ok((live.epoch == epoch).then_some(walk.frames));
         }
+        // The segment may have grown meanwhile, and the walk must not repeat a frame.
         seek = Seek::Index(end.index);
         walk.lowest = walk.lowest.max(end.index);
     }
@@ -424,6 +431,7 @@ pub(crate) fn offset_keeping(
             until: None,
             bodies: false,
             max_bytes: usize::MAX,
+            max_frames: usize::MAX,
         };
         if attempt(shared, slot, epoch, query, Some(&observer))?.is_some() {
             return Ok(Some(offset.get()));

@@ -20,7 +20,8 @@ pub(crate) struct RecoveredLog {
 pub(crate) struct Recovered {
     pub store_id: u64,
     pub checkpointed: Start,
-    pub cursor: Cursor,
+    /// Or why the journal is damaged; `logs` are then as they were before that place.
+    pub cursor: Result<Cursor, String>,
     pub logs: HashMap<LogId, RecoveredLog>,
     /// Files that no log names: their log let go of them, or never came to name them.
     pub orphans: Vec<LogFile>,
@@ -63,7 +64,10 @@ pub(crate) fn recover(disk: &Disk) -> Result<Recovered, Error> {
         .into_iter()
         .for_each(|delta| apply(&mut logs, delta));
     let replay = |delta: Delta| apply(&mut logs, delta);
-    let cursor = journal::replay(disk, checkpoint.store_id, checkpoint.journal, replay)?;
+    let cursor = match journal::replay(disk, checkpoint.store_id, checkpoint.journal, replay) {
+        Err(Error::StoreDamaged(detail)) => Err(detail),
+        cursor => Ok(cursor?),
+    };
 
     let mut files: HashSet<LogFile> = disk.log_files()?.into_iter().collect();
     let named = logs.values().flat_map(|log| log.contents.files());

@@ -91,6 +91,15 @@ pub(crate) fn file_header(log: LogId, number: u64) -> [u8; FileHeader::LEN] {
     FileHeader { magic, name }.encode()
 }
 
+/// A log's last segments, as they are stored.
+pub(crate) fn thinned<'a>(segments: impl ExactSizeIterator<Item = &'a Segment>) -> Vec<Segment> {
+    let count = segments.len();
+    segments
+        .enumerate()
+        .map(|(at, segment)| segment.thinned(at + 1 == count))
+        .collect()
+}
+
 impl Segment {
     /// An empty segment for the frames from `index` on, which follow the place `after`.
     pub fn new(number: u64, index: LogIndex, after: Mark) -> Segment {
@@ -115,6 +124,13 @@ impl Segment {
             term: self.terms.last().map_or(0, |id| id.term),
             index: LogIndex(self.end.index.0 - 1),
         }
+    }
+
+    pub fn term_of(&self, index: LogIndex) -> u64 {
+        self.terms
+            .iter()
+            .rfind(|id| id.index <= index)
+            .map_or(0, |id| id.term)
     }
 
     pub fn frame_bytes(&self) -> u64 {
@@ -161,7 +177,7 @@ impl Segment {
     }
 
     /// Keeps few marks. If `dense_end`, more stay near the end, where a restarted node reads.
-    pub fn thinned(&self, dense_end: bool) -> Segment {
+    fn thinned(&self, dense_end: bool) -> Segment {
         let mut marks: Vec<Mark> = Vec::new();
         for mark in &self.marks {
             let spacing = match dense_end {

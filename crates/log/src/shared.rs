@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -15,9 +16,12 @@ use crate::journal::Journal;
 use crate::keeper::Call;
 use crate::maps::Maps;
 use crate::queue::Queue;
-use crate::slot::Slot;
+use crate::slot::{Live, Slot};
 use crate::space::Space;
 use crate::{Error, LogId, LogIndex, Options};
+
+/// How long a thread waits before it tries again what a full disk has refused.
+pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) type FailureHandler = Box<dyn FnOnce(Error) + Send>;
 pub(crate) type DamageHandler = Arc<dyn Fn(LogId) + Send + Sync>;
@@ -31,8 +35,9 @@ pub(crate) struct Shared {
     pub slots: Mutex<HashMap<LogId, Arc<Slot>>>,
     pub next_sequence: AtomicU64,
     pub next_file: AtomicU64,
-    /// The size of all frames that are in no segment yet.
-    pub unwritten_bytes: AtomicU64,
+    /// The size of all frames that are in no segment yet: before the journal takes them, and after.
+    pub unjournalled_bytes: AtomicU64,
+    pub journalled_bytes: AtomicU64,
     pub cache: Mutex<Cache>,
 
     pub commits: Queue<Arc<Slot>>,
@@ -40,6 +45,8 @@ pub(crate) struct Shared {
     pub writes_behind: Queue<Flush>,
     pub chores: Queue<Chore>,
     pub keeper: Queue<Call>,
+    /// Only ever closed, which wakes the scrub.
+    pub scrub_alarm: Queue<()>,
     pub sweep_queued: AtomicBool,
     /// Set by each write and read from disk; the keeper clears it to see whether the store rests.
     pub active: AtomicBool,
@@ -73,8 +80,16 @@ impl Shared {
     }
 
     pub fn has_room(&self, bytes: u64) -> bool {
-        self.space
-            .has_room(bytes, self.unwritten_bytes.load(Relaxed))
+        let unjournalled = self.unjournalled_bytes.load(Relaxed);
+        self.space.has_room(
+            bytes,
+            2 * unjournalled + self.journalled_bytes.load(Relaxed),
+        )
+    }
+
+    /// How much may wait for segments. Should the disk fill, the reserve has to take it.
+    pub fn journalled_limit(&self) -> u64 {
+        self.options.tail_bytes.min(self.space.reserve_bytes() / 2)
     }
 
     /// Whether the store takes writes.
@@ -126,10 +141,15 @@ impl Shared {
         }
     }
 
-    /// Records damage that was found in the log as it was at `epoch`; false if it has changed.
-    pub fn report_damage(&self, slot: &Slot, epoch: u64, damage: &Error) -> bool {
+    /// Records damage and answers true, unless the log has changed so that it no longer `applies`.
+    pub fn report_damage(
+        &self,
+        slot: &Slot,
+        damage: &Error,
+        applies: impl FnOnce(&mut Live) -> bool,
+    ) -> bool {
         let mut live = slot.live.lock();
-        if live.epoch != epoch {
+        if !applies(&mut live) {
             return false;
         }
         if live.damage.is_none() {

@@ -82,8 +82,8 @@ pub(crate) struct Live {
     /// While a deletion is under way, the later calls that asked for it.
     pub also_deleting: Option<Vec<Done>>,
     pub damage: Option<Error>,
-    /// This log's share of [`Shared::unwritten_bytes`].
-    counted_bytes: u64,
+    /// This log's share of [`Shared::unjournalled_bytes`] and [`Shared::journalled_bytes`].
+    counted_bytes: [u64; 2],
 }
 
 impl Slot {
@@ -101,11 +101,14 @@ impl Slot {
 
     /// Hands the log to whichever threads have work in it. Call it after every change.
     pub fn schedule(self: &Arc<Slot>, live: &mut Live, shared: &Shared) {
-        let unwritten = live.contents.unwritten_bytes();
-        let counted = mem::replace(&mut live.counted_bytes, unwritten);
+        let now = [live.pending_bytes, live.journalled_bytes()];
+        let before = mem::replace(&mut live.counted_bytes, now);
         shared
-            .unwritten_bytes
-            .fetch_add(unwritten.wrapping_sub(counted), Relaxed);
+            .unjournalled_bytes
+            .fetch_add(now[0].wrapping_sub(before[0]), Relaxed);
+        shared
+            .journalled_bytes
+            .fetch_add(now[1].wrapping_sub(before[1]), Relaxed);
 
         let in_bulk = live.writing.as_ref().is_some_and(|writing| writing.bulk);
         if !live.bulk_queued && !in_bulk && live.pending_bytes >= shared.options.bulk_bytes {
@@ -120,13 +123,8 @@ impl Slot {
             .back()
             .is_some_and(|last| last.unmeasured);
         let worthwhile = live.journalled_bytes() >= shared.options.write_behind_bytes();
-        if (worthwhile || unmeasured) && live.writing.is_none() && !live.bulk_queued {
-            self.queue_write_behind(live, shared);
-        }
-    }
-
-    pub fn queue_write_behind(self: &Arc<Slot>, live: &mut Live, shared: &Shared) {
-        if !live.write_behind_queued && live.damage.is_none() {
+        let busy = live.writing.is_some() || live.bulk_queued || live.write_behind_queued;
+        if (worthwhile || unmeasured) && !busy {
             live.write_behind_queued = shared
                 .writes_behind
                 .push(Flush::Behind(self.clone()))

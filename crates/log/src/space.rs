@@ -52,7 +52,11 @@ impl Space {
         self.reserve_bytes
     }
 
-    /// `unwritten` is what the store holds in memory and has yet to write to segments.
+    pub fn is_reserve_spent(&self) -> bool {
+        !self.gauge.lock().reserve_held
+    }
+
+    /// `unwritten` is what the store has yet to write for the frames that it has accepted.
     pub fn has_room(&self, bytes: u64, unwritten: u64) -> bool {
         // Each byte may be written twice, to the journal and to a segment.
         let needed = bytes.saturating_mul(2);

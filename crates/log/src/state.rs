@@ -5,6 +5,8 @@ use bytes::{BufMut, Bytes};
 
 use crate::codec::{Codec, FileHeader, fields};
 use crate::disk::{Disk, LOGS_DIR, LogFile};
+use crate::shared::Shared;
+use crate::slot::{Live, Slot};
 use crate::{EntryId, Error, LogId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +88,26 @@ impl SavedState {
                 Ok(bytes.slice_ref(state))
             }
             _ => Err(damaged("does not match its checksum")),
+        }
+    }
+}
+
+/// The log's newest state, durable or not.
+pub(crate) fn read(shared: &Shared, slot: &Slot) -> Result<Option<(EntryId, Bytes)>, Error> {
+    loop {
+        let live = slot.live.lock();
+        if let Some(saving) = &live.saving {
+            return Ok(Some((saving.at, saving.bytes.clone())));
+        }
+        let Some(saved) = live.contents.state.clone() else {
+            return Ok(None);
+        };
+        drop(live);
+        let current = |live: &mut Live| live.contents.state.as_ref() == Some(&saved);
+        match saved.load(&shared.disk, slot.log) {
+            Err(damage @ Error::Damaged { .. })
+                if !shared.report_damage(slot, &damage, current) => {}
+            loaded => return loaded.map(|bytes| Some((saved.at, bytes))),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The handle to a directory of logs, and the life of its threads.
 
-use std::fs;
 use std::mem;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,13 +9,13 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use crate::contents::Contents;
-use crate::disk::Disk;
+use crate::disk::{Disk, Lock};
 use crate::journal::Journal;
 use crate::shared::Shared;
 use crate::slot::Slot;
 use crate::space::Space;
 use crate::{
-    Done, Error, Log, LogId, Options, checkpoint, chores, commit, flush, keeper, recovery,
+    Done, Error, Log, LogId, Options, checkpoint, chores, commit, flush, keeper, recovery, scrub,
 };
 
 /// It closes when it and all its logs have been dropped.
@@ -31,7 +30,7 @@ struct Owner {
 struct Running {
     /// In the order in which they stop: each hands work only to later ones, or can do without.
     threads: Vec<(&'static Worker, JoinHandle<()>)>,
-    lock: fs::File,
+    _lock: Lock,
 }
 
 struct Worker {
@@ -46,7 +45,12 @@ const BULK: Worker = Worker {
     stop: |shared| shared.bulk_writes.close(),
 };
 
-static WORKERS: [Worker; 6] = [
+static WORKERS: [Worker; 7] = [
+    Worker {
+        name: "log-scrub",
+        run: scrub::run,
+        stop: |shared| shared.scrub_alarm.close(),
+    },
     Worker {
         name: "log-keeper",
         run: keeper::run,
@@ -80,14 +84,14 @@ impl Store {
     pub(crate) fn open_disk(disk: Disk, options: Options) -> Result<Store, Error> {
         disk.create_dirs()?;
         let lock = disk.lock()?;
+        Store::open_locked(disk, lock, options)
+    }
+
+    pub(crate) fn open_locked(disk: Disk, lock: Lock, options: Options) -> Result<Store, Error> {
         recovery::create_if_new(&disk)?;
         let recovered = recovery::recover(&disk)?;
-        let journal = Journal::open(
-            &disk,
-            recovered.store_id,
-            recovered.checkpointed,
-            recovered.cursor,
-        )?;
+        let cursor = recovered.cursor.map_err(Error::StoreDamaged)?;
+        let journal = Journal::open(&disk, recovered.store_id, recovered.checkpointed, cursor)?;
         recovered
             .orphans
             .iter()
@@ -111,13 +115,15 @@ impl Store {
             slots: Mutex::new(slots.collect()),
             next_sequence: recovered.next_sequence.into(),
             next_file: recovered.next_file.into(),
-            unwritten_bytes: Default::default(),
+            journalled_bytes: Default::default(),
             cache: Default::default(),
             commits: Default::default(),
             bulk_writes: Default::default(),
             writes_behind: Default::default(),
             chores: Default::default(),
             keeper: Default::default(),
+            scrub_alarm: Default::default(),
+            unjournalled_bytes: Default::default(),
             sweep_queued: Default::default(),
             active: Default::default(),
             closed: Default::default(),
@@ -131,7 +137,7 @@ impl Store {
 
         let mut running = Running {
             threads: Vec::new(),
-            lock,
+            _lock: lock,
         };
         for worker in &WORKERS {
             let theirs = shared.clone();
@@ -295,8 +301,6 @@ impl Running {
         shared.on_failure.lock().clear();
         shared.on_damage.lock().clear();
         shared.maps.clear();
-        // A child process that is being started holds a copy of the descriptor.
-        _ = self.lock.unlock();
     }
 }
 

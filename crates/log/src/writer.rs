@@ -1,7 +1,7 @@
 //! Writes frames to segment files, and syncs them.
 
-use crate::codec::FileHeader;
-use crate::disk::{Access, Aligned, BLOCK, File, LOGS_DIR, LogFile};
+use crate::buffer::Aligned;
+use crate::disk::{Access, BLOCK, File, LOGS_DIR, LogFile};
 use crate::frame::Header;
 use crate::segment::{self, Segment};
 use crate::shared::Shared;
@@ -85,7 +85,6 @@ impl Writer {
         };
         if new {
             out.put(&segment::file_header(log, segment.number))?;
-            debug_assert_eq!(segment.end.position, FileHeader::LEN as u64);
         } else if file.len()? < segment.end.position {
             return Err(damaged("is cut short"));
         } else {
