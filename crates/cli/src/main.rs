@@ -14,7 +14,7 @@ mod signal;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -48,14 +48,16 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<()> {
-    let cli = Cli::parse();
+    let from_file = match Cli::command().get_matches().subcommand() {
+        Some(("serve", given)) => commands::flags_from_file(given)?,
+        _ => Vec::new(),
+    };
+    let cli = Cli::parse_from(std::env::args_os().chain(from_file));
     cli.command.run(&cli.context).await
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -100,6 +100,27 @@ impl Client {
         self.call(describe).await
     }
 
+    /// Starts moving a node's leaderships and replicas away. They have gone when no `moves` are left.
+    pub async fn drain_node(&self, node: u32) -> Result<(), Error> {
+        let request = v1::DrainNodeRequest { node };
+        let drain = stub_call!(ClusterServiceClient, drain_node, request);
+        self.call(drain).await.map(drop)
+    }
+
+    /// Undoes a drain, or a removal that has not finished.
+    pub async fn undrain_node(&self, node: u32) -> Result<(), Error> {
+        let request = v1::UndrainNodeRequest { node };
+        let undrain = stub_call!(ClusterServiceClient, undrain_node, request);
+        self.call(undrain).await.map(drop)
+    }
+
+    /// Starts replacing a node's replicas. That is done when the cluster no longer lists the node.
+    pub async fn remove_node(&self, node: u32) -> Result<(), Error> {
+        let request = v1::RemoveNodeRequest { node };
+        let remove = stub_call!(ClusterServiceClient, remove_node, request);
+        self.call(remove).await.map(drop)
+    }
+
     /// The probable leader of each of a topic's partitions. There is at least one.
     pub(crate) async fn leaders(&self, topic: &str) -> Result<Vec<u32>, Error> {
         let topic = topic.to_owned();

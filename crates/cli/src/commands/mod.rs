@@ -5,12 +5,15 @@ mod completions;
 mod consume;
 mod group;
 mod produce;
+mod serve;
 mod topic;
 
 use crate::context::Context;
+pub use serve::flags_from_file;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Serve(serve::Settings),
     /// Create, show, change and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -19,7 +22,7 @@ pub enum Command {
     /// Create, show, move and delete groups of consumers
     #[command(subcommand)]
     Group(group::Command),
-    /// Show the cluster's nodes
+    /// Show the cluster's nodes, and take them out of it
     #[command(subcommand)]
     Cluster(cluster::Command),
     Completions(completions::Args),
@@ -28,6 +31,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
+            Self::Serve(settings) => serve::run(settings, context).await,
             Self::Topic(command) => topic::run(command, context).await,
             Self::Produce(args) => produce::run(args, context).await,
             Self::Consume(args) => consume::run(args, context).await,

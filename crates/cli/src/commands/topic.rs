@@ -1,6 +1,7 @@
 //! `stratalog topic`: creates, shows, changes, trims and deletes topics.
 
 use anyhow::Result;
+use clap::ArgGroup;
 use serde_json::{Value, json};
 use stratalog_api::v1::retention::Rule;
 use stratalog_api::v1::{self, partition};
@@ -240,13 +241,23 @@ async fn describe(args: Describe, context: &Context) -> Result<()> {
 /// Change a topic's settings
 #[derive(clap::Args)]
 #[command(
-    mut_group("Limits", |limits| limits.required(true)),
+    group = ArgGroup::new("change").required(true).multiple(true)
+        .args(["partitions", "replicas", "retention", "max_bytes"]),
     after_help = "Examples:
+  stratalog topic alter clicks --partitions 64
   stratalog topic alter clicks --retention 12h
   stratalog topic alter clicks --max-bytes 0"
 )]
 pub struct Alter {
     name: String,
+
+    /// Add partitions up to this count. Keys move, and each key's records still reach a group in order
+    #[arg(short, long, value_name = "N", value_parser = parse::positive::<u32>)]
+    partitions: Option<u32>,
+
+    /// How many nodes hold each partition. They are added or removed in the background
+    #[arg(short, long, value_name = "N", value_parser = parse::positive::<u32>)]
+    replicas: Option<u32>,
 
     #[command(flatten)]
     limits: Limits,
@@ -259,8 +270,11 @@ async fn alter(args: Alter, context: &Context) -> Result<()> {
         name: args.name,
         retention: args.limits.retention,
         max_bytes: args.limits.max_bytes,
+        partitions: args.partitions,
+        replicas: args.replicas,
     };
-    let topic = context.connect().await?.alter_topic(request).await?;
+    let client = context.connect().await?;
+    let topic = output::waiting("altering the topic", client.alter_topic(request)).await?;
     context.report(to_json(&topic), format!("altered {}", summary(&topic)))
 }
 

@@ -1,0 +1,153 @@
+//! `stratalog serve`: binds the listeners, runs one node, and stops it in order on a signal.
+//!
+//! Standard output gets two lines, for scripts: the bound addresses, and that the node is ready.
+
+mod settings;
+
+use std::io::IsTerminal;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use serde_json::json;
+use stratalog_node::{Config, Node};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+use tracing_subscriber::prelude::*;
+
+use crate::context::Context;
+use crate::signal;
+use settings::DEFAULT_PEER_LISTEN;
+pub use settings::{Settings, flags_from_file};
+
+pub async fn run(settings: Settings, context: &Context) -> Result<()> {
+    let log = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(log)
+        .with(settings.log_level.clone())
+        .init();
+    allow_all_open_files();
+    let interrupted = signal::interrupted()?;
+
+    let id = settings.node_id;
+    let peers = settings.peers.clone().unwrap_or_default();
+    let listed = peers.get(&id).cloned();
+    ensure!(
+        listed.is_some() || peers.is_empty(),
+        "this is node {id}, which --peers does not list: set --node-id to this node's number there"
+    );
+    let peer_listen = settings.peer_listen.as_deref().or(listed.as_deref());
+    let peer_listen = peer_listen.unwrap_or(DEFAULT_PEER_LISTEN);
+    let listener = bind("--listen", &settings.listen, settings.insecure)?;
+    let peer_listener = bind("--peer-listen", peer_listen, settings.insecure)?;
+    let (bound, peer_bound) = (listener.local_addr()?, peer_listener.local_addr()?);
+
+    let known_as = settings.advertise.as_deref().or(listed.as_deref());
+    let config = Config {
+        data_dir: settings.data_dir.clone(),
+        node_id: id,
+        advertise: (settings.advertise.clone()).unwrap_or_else(|| dialable(bound, known_as)),
+        peer_address: (listed.clone()).unwrap_or_else(|| dialable(peer_bound, known_as)),
+        peers,
+        join: settings.join,
+        segment_bytes: settings.segment_bytes,
+    };
+    let version = env!("CARGO_PKG_VERSION");
+    info!(version, node = id, data_dir = %config.data_dir.display(), "starting");
+    // A broker outlives the reader of its output.
+    let _ = context.print(
+        json!({"event": "listening", "node": id, "address": bound, "peer_address": peer_bound}),
+        format!("node {id} listens on {bound} for clients and on {peer_bound} for peers"),
+    );
+    // A new node waits here for its peers, for as long as they take.
+    let starting = Node::start(config, peer_listener);
+    let Some(started) = interrupted.run_until_cancelled(starting).await else {
+        return Ok(());
+    };
+    let node = started?;
+
+    // Clients are served at once: the cluster's status is most wanted while it has no majority.
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let stop_serving = CancellationToken::new();
+    let mut serving = tokio::spawn(stratalog_grpc::serve(
+        node.clone(),
+        listener,
+        stop_serving.clone(),
+    ));
+    let announce = async {
+        node.ready().await;
+        let _ = context.print(
+            json!({"event": "ready", "node": id}),
+            format!("node {id} is ready"),
+        );
+        interrupted.cancelled().await;
+    };
+    tokio::select! {
+        () = announce => {}
+        () = interrupted.cancelled() => {}
+        cause = node.failed() => bail!("the node cannot go on: {cause}"),
+        ended = &mut serving => bail!("the gRPC server ended: {ended:?}"),
+    }
+
+    info!("stopping");
+    node.hand_over().await;
+    stop_serving.cancel();
+    let served = serving.await?;
+    node.shutdown().await;
+    served.map_err(anyhow::Error::from_boxed)?;
+    info!("stopped");
+    Ok(())
+}
+
+/// Binds `address`. Nothing protects a listener, so one that other hosts can reach must be asked for.
+fn bind(flag: &str, address: &str, insecure: bool) -> Result<TcpListener> {
+    let resolved: Vec<SocketAddr> = address
+        .to_socket_addrs()
+        .with_context(|| format!("cannot resolve {address} for {flag}"))?
+        .collect();
+    ensure!(
+        insecure || resolved.iter().all(|address| address.ip().is_loopback()),
+        "other hosts could reach {address} ({flag}), and Stratalog has no TLS or authentication: \
+         listen on 127.0.0.1, or pass --insecure if you trust the whole network"
+    );
+    TcpListener::bind(&*resolved)
+        .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another {flag}"))
+}
+
+/// How others reach `bound`. For a wildcard, that is the host in `known_as`, or else this host's name.
+fn dialable(bound: SocketAddr, known_as: Option<&str>) -> String {
+    if !bound.ip().is_unspecified() {
+        return bound.to_string();
+    }
+    let system = rustix::system::uname();
+    let host = match known_as.and_then(|address| address.rsplit_once(':')) {
+        Some((host, _port)) => host.into(),
+        None => system.nodename().to_string_lossy(),
+    };
+    format!("{host}:{}", bound.port())
+}
+
+/// Each client's connection is an open file, and the usual soft limit is only 1,024.
+fn allow_all_open_files() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // The node also works within the soft limit.
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::dialable;
+
+    #[test]
+    fn a_wildcard_is_never_advertised() {
+        let (one, any) = ("127.0.0.1:7".parse().unwrap(), "[::]:7".parse().unwrap());
+        assert_eq!(dialable(one, Some("node-2:9")), "127.0.0.1:7");
+        assert_eq!(dialable(any, Some("node-2:9")), "node-2:7");
+        assert!(!dialable(any, None).starts_with("[::]"));
+    }
+}
