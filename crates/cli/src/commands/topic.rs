@@ -265,8 +265,6 @@ pub struct Alter {
 
 async fn alter(args: Alter, context: &Context) -> Result<()> {
     let request = v1::AlterTopicRequest {
-        partitions: None,
-        replicas: None,
         name: args.name,
         retention: args.limits.retention,
         max_bytes: args.limits.max_bytes,

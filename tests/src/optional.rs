@@ -1,0 +1,17 @@
+//! Tests that need more than Rust: root, Python or network namespaces.
+
+use std::fmt::Display;
+use std::io::Write;
+
+/// Says that the calling test cannot run here. With `STRATALOG_TEST_ALL` set, as in CI, that fails it.
+#[track_caller]
+pub fn did_not_run(why: impl Display) {
+    let thread = std::thread::current();
+    let message = format!("{} DID NOT RUN: {why}", thread.name().unwrap_or("a test"));
+    assert!(
+        std::env::var_os("STRATALOG_TEST_ALL").is_none(),
+        "{message}"
+    );
+    // The test runner would hide `eprintln!`.
+    writeln!(std::io::stderr(), "{message}").expect("standard error is open");
+}
