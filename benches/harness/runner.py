@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from .processes import Failure
 from .report import Report
@@ -31,15 +32,19 @@ class Series:
         session, rows = self.session, self.scenario.rows
         trials = {}
         session.seconds /= 2
-        for client in session.cluster.clients[: 1 if self.scenario.only_first_client else None]:
-            session.clients = {row.workload: client for row in rows}
+        first, *others = session.cluster.clients
+        if all(row.only_first_client for row in rows):
+            others = []
+        for client in (first, *others):
+            session.clients = {r.workload: first if r.only_first_client else client for r in rows}
             trials[client] = self._run(f"trial of {client}")
         session.seconds *= 2
         # In reverse, so that a workload's first row decides.
         for row in reversed(rows):
             figures = {client: trial[row.workload][row.metric] for client, trial in trials.items()}
             best = max if row.metric == RATE else min
-            session.clients[row.workload] = best(figures, key=figures.__getitem__)
+            winner = best(figures, key=figures.__getitem__)
+            session.clients[row.workload] = first if row.only_first_client else winner
 
     def repeat(self) -> None:
         self.readings.append(self._run(f"run {len(self.readings) + 1}"))
@@ -48,7 +53,8 @@ class Series:
         start = time.monotonic()
         figures = next(self._repeats)
         shown = ", ".join(
-            f"{row.workload} {figures[row.workload][row.metric]:,.6g}" for row in self.scenario.rows
+            f"{row.workload} {row.metric}={figures[row.workload][row.metric]:,.6g}"
+            for row in self.scenario.rows
         )
         progress(f"  {self.session.system}, {label} ({time.monotonic() - start:.1f} s): {shown}")
         return figures
@@ -83,8 +89,8 @@ class Runner:
         if any(scenario.rehearsed for scenario, _ in chosen):
             warm_up(Session(cluster, cluster.product, self.seconds))
         every = [Series(s, Session(cluster, system, self.seconds)) for s, system in chosen]
-        for last in (False, True):
-            together = [series for series in every if series.scenario.last == last]
+        for stage in sorted({series.scenario.stage for series in every}):
+            together = [series for series in every if series.scenario.stage == stage]
             self._each([s for s in together if s.scenario.rehearsed], Series.rehearse)
             for _ in range(self.repeats):
                 self._each(together, Series.repeat)
@@ -109,15 +115,13 @@ class Runner:
 
 def warm_up(session: Session) -> None:
     """Gives a JIT-compiled broker and its client many small requests, and then large ones."""
-    cluster = session.cluster
-    end = time.monotonic() + session.scaled(1000) / 1000 * cluster.warm_up_seconds * len(
-        cluster.nodes
-    )
+    end = time.monotonic() + session.cluster.warm_up_runs * session.seconds
     while time.monotonic() < end:
         with session.topic(partitions=6) as topic:
-            single = session.drive("latency", writing(topic, 100, duration=session.duration))
-            batched = session.drive("produce", bulk(topic, 100, 10**7, session.duration))
-            session.read_back(topic, single, batched)
+            single = session.drive("latency", writing(topic, 100, duration=session.duration()))
+            load = partial(bulk, topic, 100, 3_000_000, duration=session.duration(0.5))
+            batched = [session.drive("produce", options) for options in (load(), load(keys=1000))]
+            session.read_back(topic, single, *batched)
 
 
 def progress(line: str) -> None:

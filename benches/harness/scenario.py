@@ -10,6 +10,7 @@ from typing import Any
 from .processes import Failure, Usage
 from .systems.cluster import Cluster, Options, Result, Shape
 
+OURS = ("stratalog",)
 RATE = "records_per_second"
 FULL_SECONDS = 2.0
 MIB = 1 << 20
@@ -29,6 +30,8 @@ class Row:
     baseline: str | None = None
     # The workload whose peers this one is held against, if not its own.
     peers: str | None = None
+    # Set where a system's other clients cannot do the job, or are far behind.
+    only_first_client: bool = False
 
 
 @dataclass
@@ -41,9 +44,9 @@ class Session:
     seconds: float
     clients: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def duration(self) -> str:
-        return f"{self.seconds * 1000:.0f}ms"
+    def duration(self, runs: float = 1) -> str:
+        """The length of so many runs, as drivers take it."""
+        return f"{runs * self.seconds * 1000:.0f}ms"
 
     def scaled(self, amount: int) -> int:
         return max(1, round(amount * self.seconds / FULL_SECONDS))
@@ -97,10 +100,10 @@ def writing(topic: str, size: int, **more: Any) -> Options:
     return {"topic": topic, "size": size, "seed": random.getrandbits(32), **more}
 
 
-def bulk(topic: str, size: int, records: int, duration: str = "150000ms", **more: Any) -> Options:
-    """The options of a batching producer, which stops at `records` or after `duration`."""
-    limits = {"batch_bytes": MIB, "in_flight_bytes": 32 * MIB}
-    return writing(topic, size, records=records, duration=duration, **(limits | more))
+def bulk(topic: str, size: int, records: int, **more: Any) -> Options:
+    """The options of a batching producer, which stops at `records` or after a `duration`."""
+    usual = {"batch_bytes": MIB, "in_flight_bytes": 32 * MIB, "duration": "150000ms"}
+    return writing(topic, size, records=records, **(usual | more))
 
 
 def reading(topic: str, *written: Result, **more: Any) -> Options:
@@ -127,10 +130,8 @@ class Scenario:
     repeats: Callable[[Session], Iterator[Reading]]
     # Whether it first runs unrecorded, to warm up and to choose clients.
     rehearsed: bool = True
-    # Limits the clients tried, where not all of a system's can do the job.
-    only_first_client: bool = False
-    # It leaves a big topic behind, so it runs after the others that share its cluster.
-    last: bool = False
+    # A cluster finishes all repeats of one stage before it begins the next.
+    stage: int = 0
 
 
 def node_count(nodes: int) -> str:

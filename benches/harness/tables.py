@@ -7,7 +7,7 @@ from pathlib import Path
 from .report import Entry, Report
 from .scenario import RATE, Row
 
-OURS = "stratalog"
+STRATALOG = "stratalog"
 COSTS = {
     "broker_cpu_us_per_record": "CPU µs/record",
     "memory_mib": "Memory MiB",
@@ -42,7 +42,7 @@ def write_into(page: Path, tables: Mapping[str, str]) -> None:
 def _lines(report: Report, row: Row) -> Iterator[list[str]]:
     entries = report.by_system(row.workload, row.metric)
     labels = [row.workload, row.metric.replace("_", " ")]
-    for system in sorted(entries, key=lambda system: (system != OURS, system)):
+    for system in sorted(entries, key=lambda system: (system != STRATALOG, system)):
         entry = entries[system]
         costs = [report.by_system(row.workload, cost).get(system) for cost in COSTS]
         yield [
@@ -50,7 +50,7 @@ def _lines(report: Report, row: Row) -> Iterator[list[str]]:
             f"{system} ({entry.client})" if entry.client else system,
             _number(entry.value),
             f"{_number(entry.min)} to {_number(entry.max)}" if entry.runs > 1 else "one run",
-            _ratio(report, row, entries.get(OURS), entry),
+            _ratio(report, row, entries.get(STRATALOG), entry),
             *(_number(cost.value) if cost and row.metric == RATE else "" for cost in costs),
         ]
         labels = ["", ""]
@@ -62,10 +62,12 @@ def _ratio(report: Report, row: Row, ours: Entry | None, entry: Entry) -> str:
         return ""
     if entry is not ours:
         return _times(ours, entry) if row.metric == RATE else _times(entry, ours)
-    if row.baseline and (baseline := report.by_system(row.baseline, row.metric).get(OURS)):
+    if row.baseline and (baseline := report.by_system(row.baseline, row.metric).get(STRATALOG)):
         return f"{_times(ours, baseline)} {row.baseline}"
     if row.peers:
-        peers = [e for e in report.by_system(row.peers, row.metric).values() if e.system != OURS]
+        peers = [
+            e for e in report.by_system(row.peers, row.metric).values() if e.system != STRATALOG
+        ]
         if best := max(peers, key=lambda peer: peer.value, default=None):
             return f"{_times(ours, best)} {best.system}"
     return ""

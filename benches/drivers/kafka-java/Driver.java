@@ -41,7 +41,10 @@ public final class Driver {
 
   private static Map<String, Object> produce(Job job) throws Exception {
     job.properties().put("batch.size", job.text("batch-bytes"));
-    job.properties().put("buffer.memory", job.text("in-flight-bytes"));
+    // The producer sets a whole batch aside however little it holds, and up to six for a partition.
+    // With less memory than that, it blocks on nearly empty batches.
+    long reserved = 6 * job.number("partitions") * job.number("batch-bytes");
+    job.properties().put("buffer.memory", Math.max(job.number("in-flight-bytes"), reserved));
     String topic = job.text("topic");
     var payloads = new Payloads(job);
     var failed = new AtomicLong();

@@ -11,12 +11,14 @@ final class Payloads {
       MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
 
   private final byte[] pool;
+  private final long keys;
   // Reused for every record: the producer has copied both by the time `send` returns.
   final byte[] key;
   final byte[] value;
 
   Payloads(Job job) {
-    key = job.has("keyed") ? new byte[Long.BYTES] : null;
+    keys = job.has("keys") ? job.number("keys") : 0;
+    key = keys > 0 ? new byte[Long.BYTES] : null;
     value = new byte[(int) job.number("size")];
     pool = new byte[POOL_BYTES + value.length + Long.BYTES];
     long state = job.number("seed");
@@ -30,7 +32,7 @@ final class Payloads {
   void load(long number) {
     System.arraycopy(pool, (int) (number * GOLDEN & (POOL_BYTES - 1)), value, 0, value.length);
     if (key != null) {
-      WORDS.set(key, 0, number);
+      WORDS.set(key, 0, number % keys);
     }
   }
 

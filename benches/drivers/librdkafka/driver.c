@@ -66,28 +66,29 @@ static uint64_t digest(const rd_kafka_message_t *record) {
 typedef struct {
   uint8_t *pool;
   size_t size;
-  bool keyed;
+  uint64_t keys;
 } Payloads;
 
 static Payloads seed_payloads(void) {
   size_t size = number("--size="), words = (POOL_BYTES + size) / sizeof(uint64_t) + 1;
   uint64_t *pool = malloc(words * sizeof *pool), state = number("--seed=");
   for (size_t i = 0; i < words; i++) pool[i] = mix(state += GOLDEN);
-  return (Payloads){(uint8_t *)pool, size, find("--keyed")};
+  return (Payloads){(uint8_t *)pool, size, find("--keys=") ? number("--keys=") : 0};
 }
 
-/* The value points into the pool, so librdkafka need not copy it; the key is `*number` itself. */
-static rd_kafka_message_t record_at(const Payloads *payloads, uint64_t *number) {
-  return (rd_kafka_message_t){.payload = payloads->pool + (*number * GOLDEN & (POOL_BYTES - 1)),
+/* The value points into the pool, so librdkafka need not copy it; the key is put in `*key`. */
+static rd_kafka_message_t record_at(const Payloads *payloads, uint64_t number, uint64_t *key) {
+  if (payloads->keys) *key = number % payloads->keys;
+  return (rd_kafka_message_t){.payload = payloads->pool + (number * GOLDEN & (POOL_BYTES - 1)),
                               .len = payloads->size,
-                              .key = payloads->keyed ? number : NULL,
-                              .key_len = payloads->keyed ? sizeof *number : 0};
+                              .key = payloads->keys ? key : NULL,
+                              .key_len = payloads->keys ? sizeof *key : 0};
 }
 
 static uint64_t checksum_of_first(const Payloads *payloads, uint64_t records) {
-  uint64_t checksum = 0;
+  uint64_t checksum = 0, key;
   for (uint64_t i = 0; i < records; i++) {
-    rd_kafka_message_t record = record_at(payloads, &i);
+    rd_kafka_message_t record = record_at(payloads, i, &key);
     checksum += digest(&record);
   }
   return checksum;
@@ -141,14 +142,11 @@ static void produce(rd_kafka_conf_t *conf) {
   rd_kafka_topic_t *topic = open_producer(conf, &producer);
 
   rd_kafka_message_t batch[RECORDS_PER_CALL];
-  uint64_t numbers[RECORDS_PER_CALL], records = 0, most = number("--records=");
+  uint64_t keys[RECORDS_PER_CALL], records = 0, most = number("--records=");
   double start = now(), end = start + number("--duration=") / 1e3;
   while (records < most && now() < end) {
     int offered = most - records < RECORDS_PER_CALL ? most - records : RECORDS_PER_CALL;
-    for (int i = 0; i < offered; i++) {
-      numbers[i] = records + i;
-      batch[i] = record_at(&payloads, &numbers[i]);
-    }
+    for (int i = 0; i < offered; i++) batch[i] = record_at(&payloads, records + i, &keys[i]);
     /* A full queue refuses the rest of the call, so what was taken is always a prefix. */
     int taken = rd_kafka_produce_batch(topic, RD_KAFKA_PARTITION_UA, 0, batch, offered);
     records += taken;
@@ -173,12 +171,12 @@ static void latency(rd_kafka_conf_t *conf) {
   rd_kafka_topic_t *topic = open_producer(conf, &producer);
 
   /* No round trip takes under a microsecond. */
-  uint64_t most = number("--duration=") * 1000 + 1, records = 0;
+  uint64_t most = number("--duration=") * 1000 + 1, records = 0, key;
   double *waits = malloc(most * sizeof *waits);
   double start = now(), end = start + number("--duration=") / 1e3, time = start;
   for (; time < end; records++) {
     double sent = time;
-    rd_kafka_message_t record = record_at(&payloads, &records);
+    rd_kafka_message_t record = record_at(&payloads, records, &key);
     require(rd_kafka_produce_batch(topic, RD_KAFKA_PARTITION_UA, 0, &record, 1), "write refused");
     while (rd_kafka_outq_len(producer)) rd_kafka_poll(producer, PATIENCE_MS);
     time = now();

@@ -3,6 +3,7 @@
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,14 +40,16 @@ class Cluster(ABC):
     product: ClassVar[str]
     # The benchmark uses whichever of these does best in a trial.
     clients: ClassVar[tuple[str, ...]]
-    # How long each node's runtime needs under load to compile its hot paths.
-    warm_up_seconds: ClassVar[float] = 0
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.name = f"{self.product}-{shape.nodes}-{shape.owner}"
         self.data = WORK / "data" / self.name
         self.nodes: list[Server] = []
+        # Topics that several scenarios share.
+        self.kept_topics: set[str] = set()
+        # How long the runtime needs under load to compile its hot paths, counted in runs.
+        self.warm_up_runs = 0
 
     @abstractmethod
     def configure(self) -> list[Server]:
@@ -107,4 +110,9 @@ class Cluster(ABC):
 
     def _remove_nodes(self) -> None:
         self.stop()
+        # Many at once: on a disk mounted with `discard`, each removal waits for milliseconds.
+        paths = list(self.data.rglob("*"))
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(Path.unlink, [path for path in paths if not path.is_dir()]))
+            list(pool.map(Path.rmdir, [p for p in paths if p.is_dir() and not any(p.iterdir())]))
         shutil.rmtree(self.data, ignore_errors=True)

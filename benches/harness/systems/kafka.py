@@ -46,8 +46,8 @@ BROKER: Properties = {
     "share.coordinator.state.topic.num.partitions": 3,
 }
 
-_PRODUCER: Properties = {"acks": "all", "enable.idempotence": "true", "linger.ms": 5}
-_JAVA_PRODUCER = {**_PRODUCER, "max.request.size": 8 * MIB, "send.buffer.bytes": -1}
+_PRODUCER: Properties = {"acks": "all", "enable.idempotence": "true", "linger.ms": 100}
+_JAVA_PRODUCER = {**_PRODUCER, "max.request.size": 16 * MIB, "send.buffer.bytes": -1}
 _JAVA_FETCH: Properties = {
     "max.partition.fetch.bytes": 4 * MIB,
     "max.poll.records": 10_000,
@@ -90,12 +90,13 @@ TUNING: Mapping[tuple[str, str], Properties] = {
 class Kafka(Cluster):
     product = "kafka"
     clients = ("java", "librdkafka")
-    warm_up_seconds = 8
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
+        self.warm_up_runs = 3 * shape.nodes
         self._java = [str(install.jdk() / "java"), "-cp", install.kafka_classpath()]
         self._librdkafka = install.librdkafka_driver()
+        self._partitions: dict[str, int] = {}
         self._driver_log = self.log("driver")
         with self._driver_log.open("w") as log:
             self._driver = subprocess.Popen(
@@ -138,6 +139,7 @@ class Kafka(Cluster):
         self.drive("java", "await-nodes", {"nodes": self.shape.nodes})
 
     def create_topic(self, topic: str, partitions: int, system: str) -> None:
+        self._partitions[topic] = partitions
         layout = {"partitions": partitions, "replicas": self.shape.nodes}
         self.drive("java", "create-topic", {"topic": topic, **layout})
         self.await_replicas(topic)
@@ -157,6 +159,8 @@ class Kafka(Cluster):
     def drive(self, client: str, action: str, options: Options) -> Result:
         if action == "consume" and options.get("mode"):
             action = "work"
+        if action == "produce":
+            options = {**options, "partitions": self._partitions[str(options["topic"])]}
         tuning = [f"--set={key}={value}" for key, value in TUNING.get((client, action), {}).items()]
         job = [action, f"--server={self.addresses}", *flags(options), *tuning]
         answer = self._ask_java(job) if client == "java" else run([self._librdkafka, *job])

@@ -10,11 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ..processes import PATIENCE_SECONDS, Failure, Usage
-from ..scenario import MIB, Metrics, Reading, Row, Scenario, Session, bulk, writing
+from ..scenario import MIB, OURS, Metrics, Reading, Row, Scenario, Session, bulk, writing
 from ..systems.cluster import Result, Shape, flags
 from ..systems.stratalog import Stratalog
-
-OURS = ("stratalog",)
 
 
 def failover(session: Session) -> Iterator[Reading]:
@@ -41,7 +39,7 @@ def rolling_restart(session: Session) -> Iterator[Reading]:
     assert isinstance(cluster, Stratalog)
     while True:
         with session.topic(partitions=6) as topic:
-            options = flags(writing(topic, 100, keyed=True, duration=f"{PATIENCE_SECONDS}s"))
+            options = flags(writing(topic, 100, keys=100, duration=f"{PATIENCE_SECONDS}s"))
             command = cluster.command("-o", "json", "bench", "latency", *options)
             with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
                 try:
@@ -83,7 +81,7 @@ def many_partitions(workload: str, partitions: int, session: Session) -> Iterato
                 cluster.start()
             else:
                 cluster.nodes[-1].stop()
-            written.append(session.drive("produce", bulk(topic, 100, keys, keyed=True)))
+            written.append(session.drive("produce", bulk(topic, 100, keys, keys=keys)))
             metrics[f"{event}_seconds"] = time.monotonic() - began
             if event == "restart":
                 cluster.await_replicas(topic)
@@ -114,7 +112,7 @@ def restart(workload: str, gigabytes: int, session: Session) -> Iterator[Reading
         # Fresh writes, so that each repeat has a journal to recover.
         unread.append(session.drive("produce", bulk(topic, 1024, 32 * MIB // 1024)))
         began = crash(session)
-        unread.append(session.drive("produce", bulk(topic, 100, 100, keyed=True)))
+        unread.append(session.drive("produce", bulk(topic, 100, 100, keys=100)))
         seconds = time.monotonic() - began
         session.read_back(topic, *unread)
         unread.clear()

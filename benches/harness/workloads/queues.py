@@ -3,31 +3,66 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..scenario import Reading, Row, Scenario, Session, bulk, check, node_count, reading
+from ..scenario import OURS, Reading, Row, Scenario, Session, bulk, check, node_count, reading
 from ..systems.cluster import Shape
-from .streams import FEW_PARTITIONS
+from .streams import FEW_PARTITIONS, KEYS
 
 # As many records as each system writes or clears in a few seconds.
-BACKLOG = {"stratalog": 3_000_000, "kafka": 1_500_000, "nats": 250_000, "rabbitmq": 100_000}
+BACKLOG = {"stratalog": 3_000_000, "kafka": 1_500_000, "nats": 300_000, "rabbitmq": 120_000}
 
 
 def backlog(workload: str, mode: str, session: Session) -> Iterator[Reading]:
+    keys = {"keys": KEYS} if mode == "keyed" else {}
     while True:
         with session.topic(FEW_PARTITIONS) as topic:
             records = session.scaled(BACKLOG[session.system])
-            written = session.drive("produce", bulk(topic, 100, records, keyed=mode == "keyed"))
+            written = session.drive("produce", bulk(topic, 100, records, **keys))
             read, metrics = session.rate(workload, "consume", reading(topic, written, mode=mode))
             check(read, written)
         yield {workload: metrics}
 
 
+def workers(session: Session) -> Iterator[Reading]:
+    """A slow handler works on the head of a long backlog. The driver checks each key's order."""
+    while True:
+        figures = {}
+        with session.topic(partitions=1) as topic:
+            records = session.scaled(5_000_000)
+            written = session.drive("produce", bulk(topic, 100, records, keys=1000))
+            for count in (1, 100):
+                job = {"mode": "keyed", "workers": count, "handler_time": "5ms"}
+                head = session.scaled(300 * count)
+                options = reading(topic, written, group=f"{topic}-{count}", records=head, **job)
+                _, figures[f"workers-{count}"] = session.rate("", "consume", options)
+        yield figures
+
+
+def stuck_key(session: Session) -> Iterator[Reading]:
+    """The rate of the other keys, without and with a million records that wait behind a failure."""
+    while True:
+        figures = {}
+        for workload, stuck in (("no-stuck-key", {}), ("stuck-key", {"stuck_every": 2})):
+            with session.topic(partitions=1) as topic:
+                options = bulk(topic, 100, session.scaled(2_000_000), keys=KEYS, **stuck)
+                written = session.drive("produce", options)
+                options = reading(topic, written, mode="keyed")
+                read, figures[workload] = session.rate(workload, "consume", options)
+                check(read, written)
+        yield figures
+
+
 def _scenarios() -> Iterator[Scenario]:
     for nodes in (1, 3):
-        shared = f"shared-{node_count(nodes)}"
+        shared, keyed = f"shared-{node_count(nodes)}", f"keyed-{node_count(nodes)}"
         repeats = partial(backlog, shared, "shared")
-        yield Scenario(
-            (Row(shared),), Shape(nodes), tuple(BACKLOG)[1:], repeats, only_first_client=True
-        )
+        row = Row(shared, only_first_client=True)
+        yield Scenario((row,), Shape(nodes), tuple(BACKLOG), repeats)
+        row = Row(keyed, peers=shared)
+        yield Scenario((row,), Shape(nodes), OURS, partial(backlog, keyed, "keyed"))
+    rows = Row("workers-1"), Row("workers-100", baseline="workers-1")
+    yield Scenario(rows, Shape(1), OURS, workers, rehearsed=False)
+    rows = Row("no-stuck-key"), Row("stuck-key", baseline="no-stuck-key")
+    yield Scenario(rows, Shape(1), OURS, stuck_key, rehearsed=False)
 
 
 SCENARIOS = list(_scenarios())

@@ -13,6 +13,7 @@ from pathlib import Path
 from ..processes import PATIENCE_SECONDS, Command, Failure, Usage
 from ..scenario import (
     MIB,
+    OURS,
     Reading,
     Row,
     Scenario,
@@ -30,19 +31,21 @@ LOGS = ("stratalog", "kafka", "kafka-sync")
 SIZES = {"100B": 100, "1KiB": 1024}
 FEW_PARTITIONS = 6
 MANY_PARTITIONS = 1000
+KEYS = 100_000
 # The most that one run stores, on all replicas together.
 STORED_BYTES = 2048 * MIB
+# Without keys, producers fill one partition at a time. A batch for each must fit in flight.
+SPREAD = {"keys": KEYS, "batch_bytes": 32 * 1024, "in_flight_bytes": 64 * MIB}
 PLAIN_PRODUCE = "produce-100B-1-node"
 
 
 def throughput(name: str, size: int, wide: bool, session: Session) -> Iterator[Reading]:
     produce, consume = f"produce-{name}", f"consume-{name}"
-    # Without keys, producers fill one partition at a time. A batch for each must fit in flight.
-    spread = {"keyed": True, "batch_bytes": 32 * 1024, "in_flight_bytes": 64 * MIB} if wide else {}
+    spread = SPREAD if wide else {}
     while True:
         most = session.scaled(STORED_BYTES) // size // session.cluster.shape.nodes
         with _wide_topic(session) if wide else session.topic(FEW_PARTITIONS) as topic:
-            options = bulk(topic, size, most, session.duration, **spread)
+            options = bulk(topic, size, most, duration=session.duration(), **spread)
             written, writes = session.rate(produce, "produce", options)
             read, reads = session.rate(consume, "consume", reading(topic, written))
             check(read, written)
@@ -51,16 +54,27 @@ def throughput(name: str, size: int, wide: bool, session: Session) -> Iterator[R
 
 def _wide_topic(session: Session) -> AbstractContextManager[str]:
     """Kept from run to run, since Kafka needs many seconds to create it."""
-    session.cluster.create_topic("wide", MANY_PARTITIONS, session.system)
+    cluster = session.cluster
+    if "wide" not in cluster.kept_topics:
+        cluster.kept_topics.add("wide")
+        cluster.create_topic("wide", MANY_PARTITIONS, cluster.product)
+        # Many partitions make other code hot, which has to be compiled in its turn.
+        for _ in range(cluster.warm_up_runs):
+            options = bulk("wide", 100, 2_000_000, duration=session.duration(), **SPREAD)
+            session.read_back("wide", session.drive("produce", options))
+    cluster.create_topic("wide", MANY_PARTITIONS, session.system)
     os.sync()
     return nullcontext("wide")
 
 
 def one_write(workload: str, session: Session) -> Iterator[Reading]:
+    # A compiler that is still at work shows in the tail, and single writes keep it busy longest.
+    if runs := session.cluster.warm_up_runs:
+        with session.topic(partitions=1) as topic:
+            session.drive("latency", writing(topic, 100, duration=session.duration(runs)))
     while True:
         with session.topic(partitions=1) as topic:
-            duration = f"{session.seconds * 500:.0f}ms"
-            options = writing(topic, 100, duration=duration)
+            options = writing(topic, 100, duration=session.duration(0.5))
             written, metrics = session.rate(workload, "latency", options)
             session.read_back(topic, written)
         yield {workload: metrics | {key: written[key] for key in ("p50_us", "p99_us")}}
@@ -117,7 +131,7 @@ def python_stub(session: Session) -> Iterator[Reading]:
     drive = partial(session.cluster.drive, "python-stub")
     while True:
         with session.topic(FEW_PARTITIONS) as topic:
-            options = writing(topic, 100, duration=f"{session.seconds * 500:.0f}ms")
+            options = writing(topic, 100, duration=session.duration(0.5))
             written, writes = session.measure(partial(drive, "produce", options), 100)
             read, reads = session.measure(partial(drive, "consume", reading(topic, written)))
             check(read, written)
@@ -128,13 +142,14 @@ def _scenarios() -> Iterator[Scenario]:
     for nodes, wide in ((1, False), (3, False), (3, True)):
         for label, size in SIZES.items():
             name = f"{label}-" + (f"{MANY_PARTITIONS}-partitions" if wide else node_count(nodes))
-            rows = Row(f"produce-{name}"), Row(f"consume-{name}")
+            # librdkafka sends a request for each partition, and is far behind on many.
+            rows = Row(f"produce-{name}", only_first_client=wide), Row(f"consume-{name}")
             repeats = partial(throughput, name, size, wide)
-            yield Scenario(rows, Shape(nodes), LOGS, repeats, last=wide)
+            yield Scenario(rows, Shape(nodes), LOGS, repeats, stage=2 if wide else 0)
     for nodes in (1, 3):
         name = f"one-write-{node_count(nodes)}"
         rows = Row(name, "p50_us"), Row(name, "p99_us")
-        yield Scenario(rows, Shape(nodes), LOGS, partial(one_write, name))
+        yield Scenario(rows, Shape(nodes), LOGS, partial(one_write, name), stage=1)
     rows = Row("start", "seconds"), Row("idle", "resident_mib")
     yield Scenario(rows, Shape(1, "start"), ("stratalog", "kafka"), start, rehearsed=False)
     for name, way in (("pipe", pipe), ("python-stub", python_stub)):
@@ -142,7 +157,7 @@ def _scenarios() -> Iterator[Scenario]:
             Row(f"{name}-produce", baseline=PLAIN_PRODUCE),
             Row(f"{name}-consume", baseline="consume-100B-1-node"),
         )
-        yield Scenario(rows, Shape(1), ("stratalog",), way)
+        yield Scenario(rows, Shape(1), OURS, way)
 
 
 SCENARIOS = list(_scenarios())

@@ -1,5 +1,6 @@
 //! The commands, one module each.
 
+mod bench;
 mod cluster;
 mod completions;
 mod consume;
@@ -25,6 +26,7 @@ pub enum Command {
     /// Show the cluster's nodes, and take them out of it
     #[command(subcommand)]
     Cluster(cluster::Command),
+    Bench(bench::Args),
     Completions(completions::Args),
 }
 
@@ -37,6 +39,7 @@ impl Command {
             Self::Consume(args) => consume::run(args, context).await,
             Self::Group(command) => group::run(command, context).await,
             Self::Cluster(command) => cluster::run(command, context).await,
+            Self::Bench(args) => bench::run(args, context).await,
             Self::Completions(args) => completions::run(args),
         }
     }

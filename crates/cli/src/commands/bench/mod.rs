@@ -1,0 +1,140 @@
+//! `stratalog bench`: measures a running cluster through the Rust client.
+//!
+//! Each subcommand is one job on a topic of the user's, and is Stratalog's driver in the
+//! side-by-side benchmark. With none, it runs the basic jobs on a topic of its own.
+
+mod outcome;
+mod payloads;
+mod read;
+mod write;
+
+use anyhow::{Result, ensure};
+use stratalog_api::v1;
+use stratalog_client::Client;
+use tokio_util::sync::CancellationToken;
+
+use crate::context::Context;
+use crate::{output, parse, signal};
+use outcome::Outcome;
+
+/// Keeps a run with no limit of the user's from filling a disk.
+const DEFAULT_BYTES: u64 = 1 << 30;
+
+/// Measure how fast the cluster writes and reads
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+#[command(
+    after_help = "With no command it writes to a new topic, reads that back in a group, checks it, \
+times single writes, and deletes the topic and the group.
+
+Examples:
+  stratalog bench
+  stratalog bench --size 1KiB --partitions 100 --keys 10000
+  stratalog bench produce --topic load --records 5000000
+  stratalog bench consume --topic load --group load --mode shared"
+)]
+pub struct Args {
+    #[command(subcommand)]
+    job: Option<Job>,
+
+    /// Partitions of the new topic
+    #[arg(long, value_name = "N", default_value = "4", value_parser = parse::positive::<u32>)]
+    partitions: u32,
+
+    #[command(flatten)]
+    load: write::Load,
+}
+
+#[derive(clap::Subcommand)]
+enum Job {
+    /// Write made-up records to a topic as fast as it takes them
+    Produce(write::Bulk),
+    /// Write one made-up record at a time, and time each
+    Latency(write::Single),
+    /// Clear a group's backlog, acknowledging the records without using them
+    Consume(read::Backlog),
+}
+
+impl Job {
+    async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
+        let (client, stop) = (client.clone(), stop.clone());
+        // On a worker, like the client's own tasks: the main thread costs a wake-up each way.
+        let job = tokio::spawn(async move {
+            match self {
+                Self::Produce(job) => job.run(&client, &stop).await,
+                Self::Latency(job) => job.run(&client, &stop).await,
+                Self::Consume(job) => job.run(&client, &stop).await,
+            }
+        });
+        output::waiting("measuring", job).await?
+    }
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let client = context.connect().await?;
+    let stop = signal::interrupted()?;
+    if let Some(job) = args.job {
+        return job.run(&client, &stop).await?.print(context);
+    }
+
+    let name = format!("bench-{:08x}", fastrand::u32(..));
+    let request = v1::CreateTopicRequest {
+        name: name.clone(),
+        partitions: args.partitions,
+        ..Default::default()
+    };
+    client.create_topic(request).await?;
+    let measured = basic_jobs(&name, args.load, &client, &stop, context).await;
+    let removed = remove(&name, &client).await;
+    measured.and(removed)
+}
+
+async fn basic_jobs(
+    name: &str,
+    load: write::Load,
+    client: &Client,
+    stop: &CancellationToken,
+    context: &Context,
+) -> Result<()> {
+    let produce = Job::Produce(write::Bulk::new(name, load.clone()));
+    let written = produce.run(client, stop).await?;
+    written.print(context)?;
+
+    let consume = Job::Consume(read::Backlog::new(name, written.tally.records));
+    let read = consume.run(client, stop).await?;
+    if stop.is_cancelled() {
+        return Ok(());
+    }
+    ensure!(
+        read.tally == written.tally,
+        "what was read ({:?}) is not what was written ({:?})",
+        read.tally,
+        written.tally
+    );
+    read.print(context)?;
+
+    let latency = Job::Latency(write::Single::new(name, load));
+    latency.run(client, stop).await?.print(context)
+}
+
+/// Deletes the topic, and the group and dead-letter topic that reading it made.
+async fn remove(name: &str, client: &Client) -> Result<()> {
+    let group = v1::DeleteGroupRequest {
+        name: name.into(),
+        ..Default::default()
+    };
+    let results = [
+        client.delete_group(group).await,
+        client.delete_topic(&format!("{name}.dlq")).await,
+        client.delete_topic(name).await,
+    ];
+    let absent = [
+        v1::ErrorReason::GroupNotFound,
+        v1::ErrorReason::TopicNotFound,
+    ];
+    let mut errors = results.into_iter().filter_map(Result::err);
+    match errors.find(|error| !absent.contains(&error.reason())) {
+        Some(error) => Err(anyhow::Error::new(error).context(format!("cannot delete {name}"))),
+        None => Ok(()),
+    }
+}
