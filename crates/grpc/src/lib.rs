@@ -5,7 +5,9 @@
 
 mod cluster;
 mod records;
+mod timers;
 mod topics;
+mod transactions;
 
 use std::future::Future;
 use std::time::Duration;
@@ -13,7 +15,9 @@ use std::time::Duration;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::v1::cluster_service_server::ClusterServiceServer;
 use stratalog_api::v1::record_service_server::RecordServiceServer;
+use stratalog_api::v1::timer_service_server::TimerServiceServer;
 use stratalog_api::v1::topic_service_server::TopicServiceServer;
+use stratalog_api::v1::transaction_service_server::TransactionServiceServer;
 use stratalog_api::{Error, FILE_DESCRIPTOR_SET, limits};
 use stratalog_node::Node;
 use tokio::net::TcpListener;
@@ -92,6 +96,8 @@ pub async fn serve(
         .add_service(reflection().build_v1alpha()?)
         .add_service(service!(RecordServiceServer))
         .add_service(service!(TopicServiceServer))
+        .add_service(service!(TimerServiceServer))
+        .add_service(service!(TransactionServiceServer))
         .add_service(service!(ClusterServiceServer));
 
     let connections = TcpIncoming::from(listener).with_nodelay(Some(true));

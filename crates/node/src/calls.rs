@@ -62,6 +62,16 @@ methods! {
     14 => wire::TrimPartition,
     15 => wire::Seal,
     16 => wire::SetPins,
+
+    50 => wire::Hold,
+    51 => wire::RelayHold,
+    52 => wire::CancelHeldTimer,
+    53 => wire::ListHeldTimers,
+    54 => wire::PrepareHeld,
+    55 => wire::DecideHeld,
+    56 => wire::ListHeldTransactions,
+    57 => wire::TakeCheck,
+    58 => wire::CountCheck,
 }
 
 async fn answer<C: Call>(node: Node, request: Bytes) -> Vec<Bytes> {

@@ -5,16 +5,21 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use stratalog_api::Error;
+use stratalog_api::{DELAY_LEVELS, Error};
 use stratalog_engine::stored::{Bounds, Topic, TopicKind};
 use stratalog_raft::{LogNumber, Machine};
 
 use crate::Node;
+use crate::holding::Holding;
+use crate::outbox::{DELAY, HELD, UNDELIVERABLE};
 use crate::partition::Partition;
 
 /// The broker's own topics, with their partition counts. A cluster keeps the counts it started with.
-pub(crate) const INTERNAL_TOPICS: &[(&str, TopicKind, u32)] =
-    &[("__undeliverable", TopicKind::Records, 1)];
+pub(crate) const INTERNAL_TOPICS: &[(&str, TopicKind, u32)] = &[
+    (UNDELIVERABLE, TopicKind::Records, 1),
+    (DELAY, TopicKind::Delay, DELAY_LEVELS.len() as u32),
+    (HELD, TopicKind::Held, 4),
+];
 
 /// A machine that a topic's partition can have.
 pub(crate) trait Hosted: Machine + Any {
@@ -33,6 +38,8 @@ pub(crate) fn create(
     let log = topic.placements[partition as usize].log;
     match topic.kind() {
         TopicKind::Records => Ok(Partition::new(node.clone(), log, partition)),
+        TopicKind::Delay => Ok(Holding::level(node.clone(), log)),
+        TopicKind::Held => Ok(Holding::shard(node.clone(), log)),
         kind => Err(format!("this release cannot run a log of kind {kind:?}")),
     }
 }

@@ -3,6 +3,8 @@
 //! Every batch is sent under a producer id, the caller's or one of this node's, so that trying
 //! again after a failover stores nothing twice.
 
+mod held;
+
 use std::collections::BTreeMap;
 use std::future::Future;
 use std::sync::Arc;
@@ -13,14 +15,16 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use stratalog_api::v1::{self, ErrorReason, Placement};
-use stratalog_api::{Batch, Error, delay_of_level, limits};
+use stratalog_api::{Batch, Error, limits};
 use stratalog_engine::stored::{Sender, Topic};
 use stratalog_raft::LogNumber;
 use stratalog_route::{Part, Pipeline, retry, seed_of, split};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout_at;
 
-use crate::calls::start_now;
+use self::held::Held;
+use crate::calls::{Call, start_now};
+use crate::holding::Holdback;
 use crate::wire::{Append, Appended};
 use crate::{Node, PATIENCE, deadline, invalid};
 
@@ -54,6 +58,11 @@ fn new_producer_id() -> Bytes {
     [&[0xff][..], &fastrand::u128(..).to_le_bytes()]
         .concat()
         .into()
+}
+
+enum Admission {
+    Records(Admitted),
+    Held(Box<Held>),
 }
 
 /// A request that passed its checks.
@@ -143,10 +152,17 @@ impl ProduceSession {
         let node = self.node.clone();
         match node.admit(request, |_| 0, own).await {
             Err(error) => std::future::ready(Err(error)).boxed(),
-            Ok(request) if request.direct.is_some() => {
+            Ok(Admission::Held(request)) => {
+                let order = self.order.clone();
+                let turn = Turn { order, number };
+                // It is placed when it is released, so no later request waits for that.
+                turn.note(u32::MAX);
+                start_now(node.produce_held(request, Some(turn))).boxed()
+            }
+            Ok(Admission::Records(request)) if request.direct.is_some() => {
                 start_now(node.produce_direct(request)).boxed()
             }
-            Ok(request) => {
+            Ok(Admission::Records(request)) => {
                 let order = self.order.clone();
                 let turn = Turn { order, number };
                 turn.note(0);
@@ -180,9 +196,13 @@ impl Node {
             }
         };
         let request = self.admit(request, |sequence| sequence, own).await?;
-        let reply = match request.direct {
-            Some(_) => self.clone().produce_direct(request).await,
-            None => self.clone().produce_routed(request, None).await,
+        let node = self.clone();
+        let reply = match request {
+            Admission::Held(request) => Box::pin(node.produce_held(request, None)).await,
+            Admission::Records(request) if request.direct.is_some() => {
+                node.produce_direct(request).await
+            }
+            Admission::Records(request) => node.produce_routed(request, None).await,
         };
         self.intake.spare_ids.lock().extend(borrowed);
         reply
@@ -191,10 +211,10 @@ impl Node {
     /// Checks a request and waits for room. `own` makes the sender if the request names none.
     async fn admit(
         &self,
-        request: v1::ProduceRequest,
+        mut request: v1::ProduceRequest,
         default_oldest: impl FnOnce(u64) -> u64,
         own: impl FnOnce() -> Sender,
-    ) -> Result<Admitted, Error> {
+    ) -> Result<Admission, Error> {
         let anonymous = request.producer_id.is_empty();
         if request.producer_id.len() > limits::PRODUCER_ID_BYTES {
             let message = format!(
@@ -206,35 +226,7 @@ impl Node {
         if anonymous && (request.sequence != 0 || request.direct.is_some()) {
             return Err(invalid("`sequence` and `direct` need a `producer_id`"));
         }
-        if delay_of_level(request.delay_level)?.is_some() {
-            return Err(invalid("this node cannot delay records"));
-        }
-        let (batch, has_ttl) = Batch::check_for_ttl(request.batch)?;
-        if batch.is_empty() {
-            return Err(invalid("the batch has no records"));
-        }
-        let mut topic = self.topic(&request.topic).await?;
-        let claimed = request.direct.and_then(|direct| direct.partition_count);
-        if claimed.max(
-            request
-                .partition
-                .map(|partition| partition.saturating_add(1)),
-        ) > Some(topic.layout)
-        {
-            topic = Box::pin(self.fresh_catalog())
-                .await?
-                .require_topic(&request.topic)?
-                .clone();
-        }
-        if topic.is_internal() {
-            return Err(invalid(format!("only the broker writes to {}", topic.name)));
-        }
-        request
-            .partition
-            .map(|partition| topic.log(partition))
-            .transpose()?;
-        let cost = (batch.bytes().len() + REQUEST_OVERHEAD) as u32;
-        let room = self.intake.room.clone().acquire_many_owned(cost).await;
+        let holdback = Holdback::take_from(&mut request)?;
         let (sender, seed) = if anonymous {
             let sender = own();
             let seed = u64::from(stratalog_api::murmur2(&sender.producer)) + sender.sequence;
@@ -252,7 +244,24 @@ impl Node {
             };
             (sender, seed)
         };
-        Ok(Admitted {
+        if let Some(holdback) = holdback {
+            return Ok(Admission::Held(Box::new(Held {
+                _room: self.room_for(holdback.bytes()).await,
+                call: Box::pin(holdback.into_call(self, sender)).await?,
+                anonymous,
+                direct: request.direct,
+            })));
+        }
+        let (batch, has_ttl) = Batch::check_for_ttl(request.batch)?;
+        if batch.is_empty() {
+            return Err(invalid("the batch has no records"));
+        }
+        let claimed = request.direct.and_then(|direct| direct.partition_count);
+        let topic = self
+            .writable_topic(&request.topic, request.partition, claimed)
+            .await?;
+        Ok(Admission::Records(Admitted {
+            _room: self.room_for(batch.bytes().len()).await,
             has_ttl,
             topic,
             batch,
@@ -261,8 +270,36 @@ impl Node {
             anonymous,
             seed,
             direct: request.direct,
-            _room: room.expect("the intake is never closed"),
-        })
+        }))
+    }
+
+    /// A user's topic that has `partition`. `claimed` is the partition count that the caller has seen.
+    pub(crate) async fn writable_topic(
+        &self,
+        name: &str,
+        partition: Option<u32>,
+        claimed: Option<u32>,
+    ) -> Result<Arc<Topic>, Error> {
+        let mut topic = self.topic(name).await?;
+        let needed = partition.map(|partition| partition.saturating_add(1));
+        if claimed.max(needed) > Some(topic.layout) {
+            let catalog = Box::pin(self.fresh_catalog()).await?;
+            topic = catalog.require_topic(name)?.clone();
+        }
+        if topic.is_internal() {
+            return Err(invalid(format!("only the broker writes to {name}")));
+        }
+        partition
+            .map(|partition| topic.log(partition))
+            .transpose()?;
+        Ok(topic)
+    }
+
+    /// Waits until this node can work on a request with this many bytes of records.
+    pub(crate) async fn room_for(&self, bytes: usize) -> OwnedSemaphorePermit {
+        let cost = (bytes + REQUEST_OVERHEAD) as u32;
+        let room = self.intake.room.clone().acquire_many_owned(cost).await;
+        room.expect("the intake is never closed")
     }
 
     /// One try at one log, for a caller that retries by itself.
@@ -356,7 +393,14 @@ impl Node {
                 part.record_indexes.iter_mut().for_each(original);
             }
             let sent = match request.append(&part, layout) {
-                Ok(append) => self.send(append, turn),
+                Ok(append) => {
+                    let (log, sender) = (append.log, append.sender.clone().unwrap_or_default());
+                    let after = move |previous_sequence| Append {
+                        previous_sequence,
+                        ..append.clone()
+                    };
+                    self.send(log, sender, turn, after)
+                }
                 Err(error) => std::future::ready(Err(error)).boxed(),
             };
             sent.map(|outcome| (part, outcome))
@@ -364,20 +408,18 @@ impl Node {
         parts.into_iter().map(send).collect()
     }
 
-    fn send(
+    /// Sends a call until it is stored or refused. `after` makes it, given the sequence before it.
+    fn send<C: Call>(
         &self,
-        append: Append,
+        log: LogNumber,
+        sender: Sender,
         turn: Option<&Turn>,
-    ) -> BoxFuture<'static, Result<Appended, Error>> {
-        let (node, log) = (self.clone(), append.log);
-        let sender = append.sender.clone().unwrap_or_default();
+        after: impl Fn(Option<u64>) -> C + Send + 'static,
+    ) -> BoxFuture<'static, Result<C::Reply, Error>> {
+        let node = self.clone();
         let attempt = move |previous_sequence| {
-            let node = node.clone();
-            let append = Append {
-                previous_sequence,
-                ..append.clone()
-            };
-            async move { node.call_leader(log, append).await }
+            let (node, call) = (node.clone(), after(previous_sequence));
+            async move { node.call_leader(log, call).await }
         };
         let Some(turn) = turn else {
             return retry(deadline(), move || attempt(None)).boxed();

@@ -701,6 +701,11 @@ pub struct HeldTransaction {
     pub check_interval_ms: u64,
     #[prost(uint32, tag = "6")]
     pub checks: u32,
+    #[prost(uint32, tag = "7")]
+    pub record_count: u32,
+    /// Where its parcels go.
+    #[prost(uint64, repeated, tag = "8")]
+    pub topic_ids: ::prost::alloc::vec::Vec<u64>,
 }
 /// What became of earlier items of the same log. FIRED and COMMITTED release their parcels at this item's offset.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -763,6 +768,8 @@ pub struct OutboxState {
     /// By source.
     #[prost(btree_map = "uint64, uint64", tag = "4")]
     pub marks: ::prost::alloc::collections::BTreeMap<u64, u64>,
+    #[prost(uint32, tag = "5")]
+    pub version: u32,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]

@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use prost::Message;
 
+use crate::check_version;
 use crate::stored::{OutboxEntry, OutboxState, RelayProgress};
+
+const VERSION: u32 = 1;
 
 /// Where an outbox ends, how far it is relayed, and what it has taken from other outboxes.
 /// A leader applies its proposals to a copy, to know what the next one must follow.
@@ -46,10 +49,16 @@ impl Ledger {
     }
 
     pub fn save(&self) -> Bytes {
-        self.0.encode_to_vec().into()
+        let saved = OutboxState {
+            version: VERSION,
+            ..self.0.clone()
+        };
+        saved.encode_to_vec().into()
     }
 
-    pub fn restore(saved: &[u8]) -> Result<Ledger, prost::DecodeError> {
-        OutboxState::decode(saved).map(Ledger)
+    pub fn restore(saved: &[u8]) -> Result<Ledger, String> {
+        let saved = OutboxState::decode(saved).map_err(|error| error.to_string())?;
+        check_version("outbox", saved.version, VERSION)?;
+        Ok(Ledger(saved))
     }
 }

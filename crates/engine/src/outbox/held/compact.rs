@@ -126,7 +126,7 @@ impl Held {
         for offset in self.start()..start {
             let slot = self.slots.get(offset);
             assert!(
-                !matches!(slot.state(), State::Timer | State::Open),
+                !self.is_pending(offset),
                 "the pending item at {offset} was not carried"
             );
             if slot.state() != State::Spent {

@@ -16,6 +16,11 @@ pub struct DueKey {
 }
 
 impl DueKey {
+    pub(super) fn of(offset: u64, due_ms: u64) -> DueKey {
+        let tie = offset as u32;
+        DueKey { due_ms, tie }
+    }
+
     /// The part that all keys of a run share.
     fn era(self) -> u64 {
         self.due_ms >> 32

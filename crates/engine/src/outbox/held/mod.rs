@@ -60,6 +60,11 @@ impl Held {
         self.slots.end()
     }
 
+    /// Whether the item at `offset` is a pending timer or an open transaction.
+    pub fn is_pending(&self, offset: u64) -> bool {
+        matches!(self.slots.get(offset).state(), State::Timer | State::Open)
+    }
+
     pub fn fold(&mut self, item: &OutboxItem, append_time: u64) {
         let bytes = ITEM_BYTES + item.record_bytes() as u64;
         let (fingerprint, state, bytes) = match &item.role {
@@ -116,10 +121,7 @@ impl Held {
 
     /// Changes a slot, and all that is derived from slots.
     fn set(&mut self, offset: u64, state: State, time_ms: u64) {
-        let key = |due_ms| DueKey {
-            due_ms,
-            tie: offset as u32,
-        };
+        let key = |due_ms| DueKey::of(offset, due_ms);
         let old = self.slots.get(offset);
         match old.state() {
             State::Timer => self.due.remove(key(old.time_ms())),

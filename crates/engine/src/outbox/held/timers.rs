@@ -15,10 +15,11 @@ impl Held {
         self.slots.fingerprint(Some(name.owner), &name.id)
     }
 
-    /// The offset of a pending timer.
-    pub fn pending_timer(&self, name: &TimerName) -> Option<u64> {
+    /// A pending timer's place in the order, and its offset.
+    pub fn pending_timer(&self, name: &TimerName) -> Option<(DueKey, u64)> {
         let (offset, state) = self.find(self.timer_fingerprint(name))?;
-        (state == State::Timer).then_some(offset)
+        let key = DueKey::of(offset, self.slots.get(offset).time_ms());
+        (state == State::Timer).then_some((key, offset))
     }
 
     /// Refuses an id that is pending. One that fired or was cancelled can be taken again.

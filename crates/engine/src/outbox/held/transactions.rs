@@ -18,6 +18,10 @@ impl Held {
         self.find(self.slots.fingerprint(None, id))
     }
 
+    pub fn open_transaction(&self, id: &str) -> Option<&OpenTransaction> {
+        self.open.all().get(&self.transaction(id)?.0)
+    }
+
     /// Whether a transaction is to be appended: not if the same one is already open.
     pub fn check_prepare(&self, new: &HeldTransaction) -> Result<bool, Error> {
         let id = &new.id;

@@ -21,6 +21,7 @@ use stratalog_api::{Batch, BatchBuilder};
 
 use self::lane::Feed;
 use self::lanes::Lanes;
+use crate::catalog::Catalog;
 use crate::stored::{LaneProgress, Parcel, RelayProgress};
 
 /// The layout of a deleted topic.
@@ -39,6 +40,19 @@ pub enum TopicStatus {
 
 pub trait Topics {
     fn status(&self, topic_id: u64) -> TopicStatus;
+}
+
+impl Topics for Catalog {
+    fn status(&self, topic_id: u64) -> TopicStatus {
+        match self.topic_by_id(topic_id) {
+            Some(topic) => {
+                let past = topic.past_layouts.iter().map(|past| past.layout);
+                TopicStatus::Layouts(past.chain([topic.layout]).collect())
+            }
+            None if self.is_deleted(topic_id) => TopicStatus::Deleted,
+            None => TopicStatus::NotYetKnown,
+        }
+    }
 }
 
 /// This node's catalog is older than the log. Nothing was done; try again when it changes.
@@ -249,10 +263,14 @@ impl Relay {
         }
     }
 
-    /// Whether all that was released for a topic up to and including `offset` is in it.
-    pub fn has_delivered(&self, topic_id: u64, offset: u64) -> bool {
-        let mut lanes = self.lanes.unsettled_in(topic_id);
-        offset < self.head() && lanes.all(|key| offset < self.lanes.resume_at(key))
+    /// The offset before which all that was released for a topic, or for any, has arrived.
+    pub fn delivered_before(&self, topic_id: Option<u64>) -> u64 {
+        let resume_at = |key| self.lanes.resume_at(key);
+        let earliest = match topic_id {
+            Some(topic_id) => self.lanes.unsettled_in(topic_id).map(resume_at).min(),
+            None => self.lanes.unsettled().map(resume_at).min(),
+        };
+        earliest.unwrap_or(self.head())
     }
 
     /// Where another relay would have to resume. It needs no item before `keep_from`.

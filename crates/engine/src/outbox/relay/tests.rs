@@ -316,13 +316,14 @@ fn an_unavailable_partition_holds_up_no_other_and_catches_up() {
         .map(|item| item[0].count);
     assert_eq!(world.stored.len() as u32, healthy.sum());
     assert_eq!((world.progress.head, world.progress.keep_from), (200, 0));
-    assert!(!world.leaders[0].relay.has_delivered(1, 0));
+    assert_eq!(world.leaders[0].relay.delivered_before(Some(1)), 0);
+    assert_eq!(world.leaders[0].relay.delivered_before(Some(0)), 200);
 
     world.elect(world.catalog.clone());
     assert_eq!(world.leaders[1].relay.wants_next(), Some(200));
     world.heal();
     world.check();
-    assert!(world.leaders[1].relay.has_delivered(1, 199));
+    assert_eq!(world.leaders[1].relay.delivered_before(None), 200);
 }
 
 #[test]

@@ -1,0 +1,227 @@
+//! Taking records in: a produce that is delayed or atomic, and what other outboxes relay here.
+
+use std::mem;
+
+use foldhash::HashSet;
+use stratalog_api::v1::{self, ErrorReason};
+use stratalog_api::{Error, murmur2};
+use stratalog_engine::outbox::{Parcel, pack};
+use stratalog_engine::stored::outbox_item::Role;
+use stratalog_engine::stored::{Delayed, OutboxEntry, OutboxItem, Sender};
+use stratalog_raft::Body;
+
+use super::Holding;
+use crate::calls::Call;
+use crate::outbox::{UNDELIVERABLE, Wait, digest_of, write_bytes};
+use crate::wire::{Hold, HoldReply, HoldingCommand, RelayAppended, RelayHold};
+use crate::{Node, invalid};
+
+/// The records of a produce request that do not go straight to their partitions.
+pub(crate) struct Holdback(Vec<v1::Write>);
+
+impl Holdback {
+    /// Takes the records out of `request` if it is delayed or atomic.
+    pub fn take_from(request: &mut v1::ProduceRequest) -> Result<Option<Holdback>, Error> {
+        if !request.atomic && !request.more_writes.is_empty() {
+            return Err(invalid("`more_writes` needs `atomic`"));
+        }
+        let has_timer =
+            request.delay_ms.or(request.due_time_ms).is_some() || !request.timer_id.is_empty();
+        if !request.atomic && !has_timer && request.delay_level == 0 {
+            return Ok(None);
+        }
+        if request.direct.is_some() && (request.atomic || has_timer) {
+            return Err(invalid(
+                "`direct` is for a partition or a delay level, not for a timer or `atomic`",
+            ));
+        }
+        let mut writes = vec![v1::Write {
+            topic: mem::take(&mut request.topic),
+            batch: mem::take(&mut request.batch),
+            partition: request.partition,
+            delay_level: request.delay_level,
+            delay_ms: request.delay_ms,
+            due_time_ms: request.due_time_ms,
+            timer_id: mem::take(&mut request.timer_id),
+        }];
+        writes.append(&mut request.more_writes);
+        Ok(Some(Holdback(writes)))
+    }
+
+    pub fn bytes(&self) -> usize {
+        write_bytes(&self.0)
+    }
+
+    /// Checks the records, and makes the call that stores them. Whichever node gets the request
+    /// again makes the same one.
+    pub async fn into_call(mut self, node: &Node, mut sender: Sender) -> Result<Hold, Error> {
+        let digest = digest_of("", &mut self.0);
+        let mut producer = mem::take(&mut sender.producer).to_vec();
+        let (delayed, topic, partition) = match Wait::of(&self.0[0], node.now_ms())? {
+            Some(wait) if self.0.len() == 1 => {
+                let parcel = node.checked_parcel(self.0.remove(0)).await?;
+                // Topics share these logs, and must not share their producers' sequences.
+                producer.extend(parcel.topic_id.to_le_bytes());
+                node.delay(parcel, wait, || name_of_request(&producer, sender.sequence))
+                    .await?
+            }
+            _ => {
+                let (topic, shard) = node.held_shard(&producer).await?;
+                let name = name_of_request(&producer, sender.sequence);
+                for (index, write) in self.0.iter_mut().enumerate() {
+                    if write.timer_id.is_empty() && write.delay_ms.or(write.due_time_ms).is_some() {
+                        write.timer_id = format!("{name}-{index}");
+                    }
+                }
+                let parcels = node.parcels_for(self.0).await?;
+                (
+                    Delayed {
+                        parcels,
+                        ..Delayed::default()
+                    },
+                    topic,
+                    shard,
+                )
+            }
+        };
+        sender.producer = producer.into();
+        Ok(Hold {
+            log: topic.log(partition)?,
+            sender: Some(sender),
+            previous_sequence: None,
+            delayed: Some(delayed),
+            digest,
+        })
+    }
+}
+
+fn name_of_request(producer: &[u8], sequence: u64) -> String {
+    format!(
+        "{:08x}{:08x}-{sequence}",
+        murmur2(producer),
+        crc32fast::hash(producer)
+    )
+}
+
+impl Hold {
+    pub(crate) fn timer_id(&self) -> Option<&str> {
+        Some(&self.delayed.as_ref()?.timer.as_ref()?.id)
+    }
+}
+
+fn item_of(delayed: Delayed, now_ms: u64) -> OutboxItem {
+    let due_ms = delayed.due_from(now_ms);
+    OutboxItem {
+        due_ms: if delayed.timer.is_some() {
+            due_ms.max(now_ms)
+        } else {
+            due_ms
+        },
+        parcels: delayed.parcels,
+        role: delayed.timer.map(Role::Timer),
+    }
+}
+
+/// The topics that `parcels` go to, each once.
+pub(super) fn topics_of(parcels: &[Parcel]) -> Vec<u64> {
+    let mut topics: Vec<u64> = parcels.iter().map(|parcel| parcel.topic_id).collect();
+    topics.sort_unstable();
+    topics.dedup();
+    topics
+}
+
+impl Call for Hold {
+    type Reply = HoldReply;
+
+    async fn serve(self, node: Node) -> Result<HoldReply, Error> {
+        let holding = node.machine::<Holding>(self.log)?;
+        let (sender, digest) = (self.sender.unwrap_or_default(), self.digest);
+        let mut items = vec![item_of(self.delayed.unwrap_or_default(), node.now_ms())];
+        let body = Body::new(pack(&mut items));
+        let (due_ms, relayed) = holding
+            .decide(|lead| {
+                let is_atomic = items[0].due_ms == 0;
+                let topics = is_atomic.then(|| topics_of(&items[0].parcels));
+                let mut due_ms = items[0].due_ms;
+                if let Some(first_try) = lead.sequences.find(&sender, digest)? {
+                    due_ms = first_try.base_offset;
+                } else {
+                    lead.sequences
+                        .check_order(&sender, self.previous_sequence)?;
+                    if let Some(Role::Timer(timer)) = &items[0].role {
+                        lead.index.check_timer(timer)?;
+                        lead.index.check_room()?;
+                    }
+                    node.check_room(self.log, body.bytes().len())?;
+                    let command = HoldingCommand {
+                        sender: Some(sender),
+                        digest,
+                        outbox: None,
+                    };
+                    lead.propose_packed(
+                        command,
+                        OutboxEntry {
+                            items,
+                            ..OutboxEntry::default()
+                        },
+                        body,
+                    );
+                }
+                Ok((due_ms, topics.map(|topics| lead.outbox.relayed(&topics))))
+            })
+            .await?;
+        if let Some(relayed) = relayed {
+            Box::pin(relayed).await;
+        }
+        Ok(HoldReply { due_ms })
+    }
+}
+
+impl Call for RelayHold {
+    type Reply = RelayAppended;
+
+    async fn serve(self, node: Node) -> Result<RelayAppended, Error> {
+        let holding = node.machine::<Holding>(self.log)?;
+        let undeliverable = node.topic(UNDELIVERABLE).await?;
+        let mark = self.mark.unwrap_or_default();
+        let delayed = Delayed::unwrap_all(&self.batch);
+        let delayed =
+            delayed.map_err(|error| Error::new(ErrorReason::Internal, error.to_string()))?;
+        let divert = |parcel: Parcel| {
+            let batch = parcel.undeliverable("timer-id-taken");
+            Parcel::new(undeliverable.id, UNDELIVERABLE, undeliverable.layout, batch)
+        };
+        let mark = holding
+            .decide(|lead| {
+                let held = lead.outbox.mark(mark.source);
+                if delayed.is_empty() || held != self.expected {
+                    return Ok(held);
+                }
+                node.check_room(self.log, self.batch.len())?;
+                let (now_ms, mut taken) = (node.now_ms(), HashSet::default());
+                let item = |delayed: Delayed| match &delayed.timer {
+                    Some(timer)
+                        if lead.index.check_timer(timer).is_err()
+                            || !taken.insert(timer.clone()) =>
+                    {
+                        OutboxItem::released(0, delayed.parcels.into_iter().map(divert).collect())
+                    }
+                    _ => item_of(delayed, now_ms),
+                };
+                let mut items: Vec<_> = delayed.into_iter().map(item).collect();
+                let body = Body::new(pack(&mut items));
+                let entry = OutboxEntry {
+                    items,
+                    mark: Some(mark),
+                    progress: None,
+                };
+                lead.propose_packed(HoldingCommand::default(), entry, body);
+                Ok(mark.mark)
+            })
+            .await?;
+        Ok(RelayAppended {
+            mark,
+            ..RelayAppended::default()
+        })
+    }
+}

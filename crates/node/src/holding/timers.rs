@@ -1,0 +1,181 @@
+//! Cancelling and listing timers.
+
+use futures_util::future::try_join_all;
+use stratalog_api::Error;
+use stratalog_api::v1::{self, CancelOutcome};
+use stratalog_engine::outbox::DueKey;
+use stratalog_engine::stored::outbox_item::Role;
+use stratalog_engine::stored::{HeldOutcome, TimerName};
+
+use super::{Holding, page_size, parse_page_token};
+use crate::calls::Call;
+use crate::outbox::{HELD, check_id, items_at};
+use crate::wire::{CancelHeldTimer, HeldTimer, HeldTimers, ListHeldTimers, TimerPlace};
+use crate::{Node, deadline, invalid};
+
+/// Orders the timers of all shards: a due time, a shard, and a tie within it.
+type Place = (u64, u64, u64);
+
+impl Node {
+    pub async fn cancel_timer(
+        &self,
+        request: v1::CancelTimerRequest,
+    ) -> Result<v1::CancelTimerResponse, Error> {
+        check_id("timer", &request.timer_id)?;
+        let owner = self.topic(&request.topic).await?.id;
+        let log = self.held_log(&request.timer_id).await?;
+        let timer = Some(TimerName {
+            owner,
+            id: request.timer_id,
+        });
+        self.ask_leader(log, deadline(), CancelHeldTimer { log, timer })
+            .await
+    }
+
+    pub async fn list_timers(
+        &self,
+        request: v1::ListTimersRequest,
+    ) -> Result<v1::ListTimersResponse, Error> {
+        let [due_ms, first_shard, tie] = parse_page_token(&request.page_token)?;
+        let owner = match (request.topic.as_str(), request.timer_id.as_str()) {
+            ("", "") => None,
+            ("", _) => return Err(invalid("a timer id belongs to a topic, so it needs one")),
+            (topic, _) => Some(self.topic(topic).await?.id),
+        };
+        let only_log = match request.timer_id.as_str() {
+            "" => None,
+            id => Some(self.held_log(id).await?),
+        };
+        let (held, limit) = (self.topic(HELD).await?, page_size(request.page_size));
+        let shards = (0..)
+            .zip(held.logs())
+            .filter(|&(_, log)| only_log.is_none_or(|only| only == log));
+        let ask = |(shard, log): (u64, u32)| {
+            let from = Some(TimerPlace {
+                due_ms: due_ms.saturating_add((shard < first_shard).into()),
+                tie: if shard == first_shard { tie as u32 } else { 0 },
+            });
+            // A filter may match few, and each page costs a round trip.
+            let limit = if owner.is_some() {
+                limit.max(page_size(0))
+            } else {
+                limit
+            };
+            let call = ListHeldTimers {
+                log,
+                owner,
+                id: request.timer_id.clone(),
+                from,
+                limit,
+            };
+            async move { Ok::<_, Error>((shard, self.ask_leader(log, deadline(), call).await?)) }
+        };
+
+        let (mut found, mut unread) = (Vec::new(), Vec::new());
+        for (shard, reply) in try_join_all(shards.map(ask)).await? {
+            let place = |place: TimerPlace| -> Place { (place.due_ms, shard, place.tie.into()) };
+            unread.extend(reply.next.map(place));
+            found.extend(
+                reply
+                    .timers
+                    .into_iter()
+                    .filter_map(|held| Some((place(held.place?), held.timer?))),
+            );
+        }
+        found.sort_unstable_by_key(|(place, _)| *place);
+        let next = unread
+            .into_iter()
+            .chain(found.get(limit as usize).map(|first| first.0))
+            .min();
+        found.retain(|(place, _)| next.is_none_or(|next| *place < next));
+        Ok(v1::ListTimersResponse {
+            timers: found.into_iter().map(|(_, timer)| timer).collect(),
+            next_page_token: next.map_or_else(String::new, |(due, shard, tie)| {
+                format!("{due}.{shard}.{tie}")
+            }),
+        })
+    }
+
+    /// The held shard that keeps the timer or transaction with this id.
+    pub(super) async fn held_log(&self, id: &str) -> Result<u32, Error> {
+        let (topic, shard) = self.held_shard(id.as_bytes()).await?;
+        topic.log(shard)
+    }
+}
+
+impl Call for CancelHeldTimer {
+    type Reply = v1::CancelTimerResponse;
+
+    async fn serve(self, node: Node) -> Result<v1::CancelTimerResponse, Error> {
+        let holding = node.machine::<Holding>(self.log)?;
+        let outcome = holding.decide(|lead| {
+            let (outcome, item) = lead.index.cancel(&self.timer.unwrap_or_default());
+            if let Some(item) = item {
+                lead.propose(vec![item]);
+            }
+            Ok(outcome)
+        });
+        let outcome = match outcome.await? {
+            Some(HeldOutcome::Cancelled) => CancelOutcome::Cancelled,
+            Some(_) => CancelOutcome::AlreadyFired,
+            None => CancelOutcome::NotFound,
+        };
+        Ok(v1::CancelTimerResponse {
+            outcome: outcome.into(),
+        })
+    }
+}
+
+impl Call for ListHeldTimers {
+    type Reply = HeldTimers;
+
+    async fn serve(self, node: Node) -> Result<HeldTimers, Error> {
+        let holding = node.machine::<Holding>(self.log)?;
+        let TimerPlace { due_ms, tie } = self.from.unwrap_or_default();
+        let listed = holding.decide(|lead| {
+            let pending: Vec<(DueKey, u64)> = match self.owner {
+                Some(owner) if !self.id.is_empty() => lead
+                    .index
+                    .pending_timer(&TimerName { owner, id: self.id })
+                    .into_iter()
+                    .collect(),
+                _ => lead
+                    .index
+                    .timers_from(DueKey { due_ms, tie })
+                    .take(self.limit as usize + 1)
+                    .collect(),
+            };
+            Ok((pending, lead.outbox.leadership().records().clone()))
+        });
+        let (mut pending, records) = listed.await?;
+        let place = |DueKey { due_ms, tie }| TimerPlace { due_ms, tie };
+        let next = pending.get(self.limit as usize).map(|&(key, _)| place(key));
+        pending.truncate(self.limit as usize);
+
+        let offsets: Vec<u64> = pending.iter().map(|&(_, offset)| offset).collect();
+        let mut timers = Vec::new();
+        for (item, (key, _)) in items_at(&records, &offsets, false)
+            .await?
+            .into_iter()
+            .zip(pending)
+        {
+            let size_bytes = item.record_bytes() as u64;
+            if let Some(Role::Timer(name)) = item.role
+                && self.owner.is_none_or(|owner| owner == name.owner)
+            {
+                let timer = v1::Timer {
+                    topic: item.parcels[0].topic.clone(),
+                    timer_id: name.id,
+                    due_time_ms: key.due_ms,
+                    record_count: item.parcels.iter().map(|parcel| parcel.count).sum(),
+                    size_bytes,
+                };
+                timers.push(HeldTimer {
+                    place: Some(place(key)),
+                    timer: Some(timer),
+                });
+            }
+        }
+        Ok(HeldTimers { timers, next })
+    }
+}
