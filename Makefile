@@ -1,22 +1,47 @@
-.PHONY: run build install test lint proto bench bench-quick
+.PHONY: run build install test lint lint-proto lint-python python-stubs proto bench bench-quick
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+PYTHON := $(CURDIR)/target/python
 
 # One node on 127.0.0.1:7420, with its data in ./stratalog-data.
 run: build
-	target/release/stratalog serve
+	$(TARGET)/release/stratalog serve
 
 build:
 	cargo build --release --locked -p stratalog
 
 # Into ~/.cargo/bin.
 install:
-	cargo install --locked --path crates/cli --target-dir target
+	cargo install --locked --path crates/cli --target-dir $(TARGET)
 
+# Building the binary along with the tests spares its dependencies a second build with other features.
 test:
-	cargo test --workspace --locked
+	cargo build --workspace --locked --bins --tests
+	STRATALOG_TEST_BINARY=$(TARGET)/debug/stratalog cargo test --workspace --locked --no-fail-fast
 
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# Needs buf. It fails if the committed code is not what proto/ generates.
+lint-proto: proto
+	buf lint proto
+	git diff --exit-code -- '*/src/generated/*'
+
+lint-python: python-stubs
+	$(PYTHON)/bin/ruff check
+	$(PYTHON)/bin/ruff format --check
+	MYPYPATH=$(PYTHON)/stubs $(PYTHON)/bin/mypy --strict --cache-dir $(PYTHON)/cache docs/examples
+	cd benches && $(PYTHON)/bin/mypy --cache-dir $(PYTHON)/cache
+
+# Python's tools and generated stubs, in target/python. With them, `make test` also runs docs/examples.
+python-stubs:
+	python3 -m venv $(PYTHON)
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement .ci/requirements.txt
+	mkdir -p $(PYTHON)/stubs
+	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I proto proto/stratalog/v1/*.proto \
+		--python_out=$(PYTHON)/stubs --grpc_python_out=$(PYTHON)/stubs \
+		--mypy_out=quiet:$(PYTHON)/stubs --mypy_grpc_out=quiet:$(PYTHON)/stubs
 
 # Rewrites crates/*/src/generated from proto/. It also settles a merge conflict there.
 proto:

@@ -1,3 +1,12 @@
 //! Tests of the real binary, from outside. They are modules of one program, which saves a link for each.
 
+mod bad_input;
+mod cli_cluster;
+mod cli_groups;
+mod cli_records;
+mod cli_topics;
+mod crashes;
+mod readme;
+mod serve;
+mod stubs;
 mod usage;

@@ -22,7 +22,7 @@ def produce(channel: grpc.Channel, job: argparse.Namespace) -> Outcome:
     stub = records_pb2_grpc.RecordServiceStub(channel)
     generator = random.Random(job.seed)
     values = [generator.randbytes(job.size) for _ in range(10 * RECORDS_PER_CALL)]
-    calls: deque[grpc.Future] = deque()
+    calls: deque[grpc.Future[object]] = deque()
     records = checksum = 0
     start = time.monotonic()
     while time.monotonic() < start + int(job.duration.removesuffix("ms")) / 1000:

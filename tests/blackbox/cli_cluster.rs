@@ -1,0 +1,63 @@
+//! `stratalog cluster`, and `serve --join`.
+
+use serde_json::{Value, json};
+use stratalog_tests::{Cluster, wait_until};
+
+fn status(cluster: &Cluster) -> Value {
+    cluster.cli("cluster status").json()
+}
+
+fn join(cluster: &mut Cluster) {
+    let seed = cluster.node(1).peer_address();
+    let node = cluster.add_node();
+    node.args = vec!["--join".into(), seed];
+    node.start();
+}
+
+#[test]
+fn status_works_without_a_majority() {
+    let mut cluster = Cluster::start(3);
+    wait_until("a healthy cluster", || status(&cluster)["healthy"] == true);
+    cluster.node_mut(1).kill();
+    cluster.node_mut(2).kill();
+    wait_until("two nodes to show as down", || {
+        cluster.cli("cluster status").ok().contains("2 nodes down")
+    });
+    assert_eq!(status(&cluster)["healthy"], false);
+}
+
+#[test]
+fn one_node_grows_into_three_and_is_then_replaced() {
+    let mut cluster = Cluster::start(1);
+    cluster.cli("topic create t").ok();
+    cluster.cli("produce t").stdin("a\nb\n").ok();
+    join(&mut cluster);
+    join(&mut cluster);
+    cluster.cli("cluster rebalance").ok();
+    for partition in cluster.cli("topic describe t").json()["partitions"]
+        .as_array()
+        .unwrap()
+    {
+        assert_eq!(
+            partition["replicas"].as_array().unwrap().len(),
+            3,
+            "{partition}"
+        );
+    }
+
+    cluster.cli("cluster drain 1").ok();
+    let drained = status(&cluster)["nodes"][0].clone();
+    assert_eq!(
+        (&drained["draining"], &drained["leaders"]),
+        (&json!(true), &json!(0))
+    );
+    cluster.cli("cluster undrain 1").ok();
+    assert_ne!(status(&cluster)["nodes"][0]["leaders"], 0);
+
+    cluster.cli("cluster drain 9").fails("no node 9");
+    join(&mut cluster);
+    cluster.node_mut(1).kill();
+    cluster.cli("cluster remove-node 1").fails("--yes");
+    cluster.cli("cluster remove-node 1 --yes").ok();
+    assert_eq!(cluster.node(4).cli("consume t --until end").ok(), "a\nb\n");
+}
