@@ -7,6 +7,7 @@ mod cli_records;
 mod cli_topics;
 mod crashes;
 mod readme;
+mod rust_client;
 mod serve;
 mod stubs;
 mod usage;

@@ -1,0 +1,81 @@
+//! The Rust client against real nodes.
+
+mod connecting;
+mod producing;
+
+use std::collections::BTreeMap;
+
+use stratalog_client::v1::position::At;
+use stratalog_client::{Client, ClientOptions, NewRecord, Producer, ReadOptions, v1};
+use stratalog_tests::PATIENCE;
+
+const TOPIC: &str = "t";
+const KEYS: u32 = 50;
+const END: v1::Position = v1::Position {
+    at: Some(At::FromEnd(0)),
+};
+
+async fn connect(addresses: &[String]) -> Client {
+    Client::connect_with(addresses, ClientOptions { timeout: PATIENCE })
+        .await
+        .unwrap()
+}
+
+async fn with_topic(addresses: &[String], partitions: u32) -> Client {
+    let client = connect(addresses).await;
+    let request = v1::CreateTopicRequest {
+        name: TOPIC.into(),
+        partitions,
+        ..Default::default()
+    };
+    client.create_topic(request).await.unwrap();
+    client
+}
+
+/// Record `n` has the value `n` and the key `n % KEYS`.
+async fn send_numbered(producer: &Producer, numbers: std::ops::Range<u32>) {
+    for number in numbers {
+        let (key, value) = ((number % KEYS).to_be_bytes(), number.to_be_bytes());
+        producer
+            .enqueue(NewRecord::new(&value).key(&key))
+            .await
+            .unwrap();
+    }
+}
+
+fn number_of(value: &[u8]) -> u32 {
+    u32::from_be_bytes(value.try_into().unwrap())
+}
+
+/// Every value of the topic, by partition and offset.
+async fn read_all(client: &Client) -> BTreeMap<(u32, u64), Vec<u8>> {
+    let options = ReadOptions {
+        until: Some(END),
+        ..Default::default()
+    };
+    let mut reader = client.reader(TOPIC, options).await.unwrap();
+    let mut values = BTreeMap::new();
+    while let Some(fetched) = reader.recv().await.unwrap() {
+        for (offset, record) in fetched.records() {
+            assert_eq!(
+                values.insert((fetched.partition, offset), record.value().to_vec()),
+                None
+            );
+        }
+    }
+    values
+}
+
+/// Asserts that `numbers` are those below `count`, once each and with each key's in order.
+#[track_caller]
+fn assert_once_in_key_order(numbers: impl IntoIterator<Item = u32>, count: u32) {
+    let mut expected = Vec::from_iter(0..KEYS);
+    let mut seen = 0;
+    for number in numbers {
+        let next = &mut expected[(number % KEYS) as usize];
+        assert_eq!(number, *next);
+        *next += KEYS;
+        seen += 1;
+    }
+    assert_eq!(seen, count);
+}
