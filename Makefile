@@ -49,8 +49,9 @@ proto:
 
 # Stratalog beside its peers; see docs/benchmarks.md. For example: make bench BENCH='streams --repeats 3'
 bench: build
-	python3 -m benches.harness $(BENCH)
+	python3 -m benches.harness --stratalog $(TARGET)/release/stratalog $(BENCH)
 
 # About two minutes: one node, against Kafka at its default.
 bench-quick: build
-	python3 -m benches.harness 'produce-*-1-node' one-write-1-node --system stratalog --system kafka --repeats 3
+	python3 -m benches.harness --stratalog $(TARGET)/release/stratalog \
+		'produce-*-1-node' one-write-1-node --system stratalog --system kafka --repeats 3

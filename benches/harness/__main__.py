@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from . import tables
+from . import disk, tables
 from .install import ROOT, WORK
 from .report import Report
 from .runner import Product, Runner
@@ -76,7 +76,7 @@ def main() -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         runner.run(chosen)
 
-    shown = {
+    shown = {"disk": tables.table(report, disk.ROWS)} | {
         suite: tables.table(report, [row for scenario in scenarios for row in scenario.rows])
         for suite, scenarios in SUITES.items()
     }

@@ -2,11 +2,11 @@
 
 import json
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .scenario import Reading, Session
+from .scenario import Reading
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,14 @@ class Report:
             if entry.system != system or entry.workload not in workloads
         ]
 
-    def add(self, session: Session, readings: Sequence[Reading]) -> None:
+    def add(self, system: str, readings: Sequence[Reading], clients: Mapping[str, str]) -> None:
+        self.forget(system, readings[0].keys())
         for workload, metrics in readings[0].items():
-            client = session.clients.get(workload) if len(session.cluster.clients) > 1 else None
+            client = clients.get(workload)
             for metric in metrics:
                 runs = [reading[workload][metric] for reading in readings]
                 figures = statistics.median(runs), min(runs), max(runs), len(runs)
-                self.entries.append(Entry(workload, session.system, metric, *figures, client))
+                self.entries.append(Entry(workload, system, metric, *figures, client))
 
     def by_system(self, workload: str, metric: str) -> dict[str, Entry]:
         return {e.system: e for e in self.entries if (e.workload, e.metric) == (workload, metric)}

@@ -6,9 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
+from . import disk
 from .processes import Failure
 from .report import Report
 from .scenario import RATE, Reading, Scenario, Session, bulk, writing
@@ -67,6 +68,7 @@ class Runner:
     repeats: int
     seconds: float
     failures: int = 0
+    _disk: list[Reading] = field(default_factory=list)
 
     def run(self, chosen: Iterable[tuple[Scenario, str]]) -> None:
         clusters: dict[tuple[Product, Shape], list[tuple[Scenario, str]]] = defaultdict(list)
@@ -85,6 +87,8 @@ class Runner:
 
     def _run_on(self, cluster: Cluster, chosen: list[tuple[Scenario, str]]) -> None:
         cluster.reset()
+        self._disk.append(disk.probe())
+        self.report.add(disk.SYSTEM, self._disk, {})
         cluster.start()
         if any(scenario.rehearsed for scenario, _ in chosen):
             warm_up(Session(cluster, cluster.product, self.seconds))
@@ -96,7 +100,8 @@ class Runner:
                 self._each(together, Series.repeat)
             for series in together:
                 if not series.failed:
-                    self.report.add(series.session, series.readings)
+                    clients = series.session.clients if len(cluster.clients) > 1 else {}
+                    self.report.add(series.session.system, series.readings, clients)
             self.report.save()
 
     def _each(self, together: list[Series], step: Callable[[Series], None]) -> None:

@@ -46,8 +46,8 @@ class Cluster(ABC):
         self.name = f"{self.product}-{shape.nodes}-{shape.owner}"
         self.data = WORK / "data" / self.name
         self.nodes: list[Server] = []
-        # Topics that several scenarios share.
-        self.kept_topics: set[str] = set()
+        # The warm-ups that several scenarios share, and that have been done.
+        self.warmed: set[str] = set()
         # How long the runtime needs under load to compile its hot paths, counted in runs.
         self.warm_up_runs = 0
 

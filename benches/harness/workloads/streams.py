@@ -6,6 +6,7 @@ import random
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -24,14 +25,17 @@ from ..scenario import (
     reading,
     writing,
 )
-from ..systems.cluster import Result, Shape
+from ..systems.cluster import Options, Result, Shape
 from ..systems.stratalog import Stratalog
 
-LOGS = ("stratalog", "kafka", "kafka-sync")
+DEFAULTS = ("stratalog", "kafka")
+LOGS = (*DEFAULTS, "kafka-sync")
 SIZES = {"100B": 100, "1KiB": 1024}
 FEW_PARTITIONS = 6
 MANY_PARTITIONS = 1000
 KEYS = 100_000
+# Emptying the buffer and reading back take the rest of a run.
+BULK_RUNS = 0.75
 # The most that one run stores, on all replicas together.
 STORED_BYTES = 2048 * MIB
 # Without keys, producers fill one partition at a time. A batch for each must fit in flight.
@@ -45,7 +49,7 @@ def throughput(name: str, size: int, wide: bool, session: Session) -> Iterator[R
     while True:
         most = session.scaled(STORED_BYTES) // size // session.cluster.shape.nodes
         with _wide_topic(session) if wide else session.topic(FEW_PARTITIONS) as topic:
-            options = bulk(topic, size, most, duration=session.duration(), **spread)
+            options = bulk(topic, size, most, duration=session.duration(BULK_RUNS), **spread)
             written, writes = session.rate(produce, "produce", options)
             read, reads = session.rate(consume, "consume", reading(topic, written))
             check(read, written)
@@ -55,8 +59,8 @@ def throughput(name: str, size: int, wide: bool, session: Session) -> Iterator[R
 def _wide_topic(session: Session) -> AbstractContextManager[str]:
     """Kept from run to run, since Kafka needs many seconds to create it."""
     cluster = session.cluster
-    if "wide" not in cluster.kept_topics:
-        cluster.kept_topics.add("wide")
+    if "wide" not in cluster.warmed:
+        cluster.warmed.add("wide")
         cluster.create_topic("wide", MANY_PARTITIONS, cluster.product)
         # Many partitions make other code hot, which has to be compiled in its turn.
         for _ in range(cluster.warm_up_runs):
@@ -67,9 +71,33 @@ def _wide_topic(session: Session) -> AbstractContextManager[str]:
     return nullcontext("wide")
 
 
+def sustained(workload: str, session: Session) -> Iterator[Reading]:
+    """The rate once the page cache is no help: it is written back all along, and to the end."""
+
+    def produce(options: Options) -> Result:
+        with ThreadPoolExecutor() as background:
+            writer = background.submit(session.drive, "produce", options)
+            while not wait([writer], timeout=0.05).done:
+                syncing = background.submit(os.sync)
+                wait([writer, syncing], return_when=FIRST_COMPLETED)
+            ended = time.monotonic()
+            os.sync()
+        written = writer.result()
+        return written | {"seconds": written["seconds"] + time.monotonic() - ended}
+
+    while True:
+        most = session.scaled(STORED_BYTES // 2) // 1024 // session.cluster.shape.nodes
+        with session.topic(FEW_PARTITIONS) as topic:
+            written, metrics = session.measure(partial(produce, bulk(topic, 1024, most)), 1024)
+            session.read_back(topic, written)
+        yield {workload: metrics}
+
+
 def one_write(workload: str, session: Session) -> Iterator[Reading]:
     # A compiler that is still at work shows in the tail, and single writes keep it busy longest.
-    if runs := session.cluster.warm_up_runs:
+    cluster = session.cluster
+    if (runs := cluster.warm_up_runs) and "single" not in cluster.warmed:
+        cluster.warmed.add("single")
         with session.topic(partitions=1) as topic:
             session.drive("latency", writing(topic, 100, duration=session.duration(runs)))
     while True:
@@ -98,7 +126,7 @@ def pipe(session: Session) -> Iterator[Reading]:
     assert isinstance(cluster, Stratalog)
     sent, received = cluster.data / "sent.log", cluster.data / "received.log"
     while True:
-        lines = session.scaled(4_000_000)
+        lines = session.scaled(3_000_000)
         with sent.open("wb") as file:
             for first in range(0, lines, 100_000):
                 noise = random.randbytes(50 * min(100_000, lines - first))
@@ -145,13 +173,18 @@ def _scenarios() -> Iterator[Scenario]:
             # librdkafka sends a request for each partition, and is far behind on many.
             rows = Row(f"produce-{name}", only_first_client=wide), Row(f"consume-{name}")
             repeats = partial(throughput, name, size, wide)
-            yield Scenario(rows, Shape(nodes), LOGS, repeats, stage=2 if wide else 0)
+            yield Scenario(
+                rows, Shape(nodes), DEFAULTS if wide else LOGS, repeats, stage=2 if wide else 0
+            )
+    for nodes in (1, 3):
+        row = Row(f"sustained-1KiB-{node_count(nodes)}", only_first_client=True)
+        yield Scenario((row,), Shape(nodes), DEFAULTS, partial(sustained, row.workload))
     for nodes in (1, 3):
         name = f"one-write-{node_count(nodes)}"
         rows = Row(name, "p50_us"), Row(name, "p99_us")
         yield Scenario(rows, Shape(nodes), LOGS, partial(one_write, name), stage=1)
     rows = Row("start", "seconds"), Row("idle", "resident_mib")
-    yield Scenario(rows, Shape(1, "start"), ("stratalog", "kafka"), start, rehearsed=False)
+    yield Scenario(rows, Shape(1, "start"), DEFAULTS, start, rehearsed=False)
     for name, way in (("pipe", pipe), ("python-stub", python_stub)):
         rows = (
             Row(f"{name}-produce", baseline=PLAIN_PRODUCE),
