@@ -6,6 +6,7 @@ mod settings;
 
 use std::io::IsTerminal;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -30,6 +31,7 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
         .with(settings.log_level.clone())
         .init();
     allow_all_open_files();
+    std::thread::spawn(return_free_memory);
     let interrupted = signal::interrupted()?;
 
     let id = settings.node_id;
@@ -137,6 +139,14 @@ fn allow_all_open_files() {
     limit.current = limit.maximum;
     // The node also works within the soft limit.
     let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// The allocator returns memory to the system only while it is called, so a node that went idle would keep its peak.
+fn return_free_memory() {
+    loop {
+        std::thread::sleep(Duration::from_secs(1));
+        mimalloc::collect(false);
+    }
 }
 
 #[cfg(test)]
