@@ -83,10 +83,14 @@ impl Nodes {
         Err(Error::new(ErrorReason::Unavailable, message))
     }
 
-    /// Takes note of a node's advertised address.
-    pub fn learn(&self, node: u32, address: &str) {
+    /// Takes note of a node's advertised address, and tries it, since calls for it are about to come.
+    pub fn learn(self: &Arc<Self>, node: u32, address: &str) {
+        let table = &mut *self.table.lock();
         // One that is no address is one that cannot be reached.
-        let _ = self.table.lock().add(address, Some(node));
+        let _ = table.add(address, Some(node));
+        if !(table.entries.iter()).any(|entry| entry.is_up && entry.node == Some(node)) {
+            self.probe_where(table, |entry| entry.node == Some(node));
+        }
     }
 
     /// The link to `node` if it is up, or else to any node.

@@ -151,3 +151,46 @@ async fn a_producer_and_a_reader_follow_added_partitions() {
     assert_once_in_key_order(numbers, 21_000);
     assert_eq!(reader.cursors().len(), 5);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flush_reports_a_broker_that_stays_down_and_the_producer_outlives_it() {
+    let mut cluster = Cluster::start(1);
+    let patient = with_topic(&cluster.addresses(), 1).await;
+    let options = ClientOptions {
+        timeout: std::time::Duration::from_secs(1),
+    };
+    // On a loaded machine, any step of a client this hasty may need another go.
+    let producer = loop {
+        if let Ok(client) = Client::connect_with(cluster.addresses(), options.clone()).await
+            && let Ok(producer) = client.producer_with(TOPIC, SMALL_BATCHES).await
+        {
+            break producer;
+        }
+    };
+    block_in_place(|| cluster.node_mut(1).kill());
+    send_numbered(&producer, 0..3_000).await;
+    let error = producer.flush().await.unwrap_err();
+    assert_eq!(error.reason(), ErrorReason::Unavailable);
+    assert!(
+        error.message().starts_with("3000 records failed: "),
+        "{error}"
+    );
+
+    block_in_place(|| cluster.node_mut(1).start());
+    let resumed = async {
+        while producer
+            .send(NewRecord::new("back"))
+            .await
+            .unwrap()
+            .await
+            .is_err()
+        {}
+    };
+    timeout(PATIENCE, resumed).await.unwrap();
+    assert!(
+        read_all(&patient)
+            .await
+            .values()
+            .all(|value| value == b"back")
+    );
+}

@@ -25,6 +25,8 @@ const MOST_IN_FLIGHT_PER_LANE: usize = 16;
 const IN_FLIGHT_BEFORE_GATHERING: usize = 2;
 /// A caller's batch of this size is worth a request of its own, which saves copying it.
 const WHOLE_BATCH_BYTES: usize = 64 << 10;
+/// What a batch costs besides its records, so that the buffer also bounds many tiny ones.
+const BATCH_OVERHEAD_BYTES: usize = 256;
 
 const LEVEL_LANES: usize = DELAY_LEVELS.len();
 
@@ -270,6 +272,7 @@ impl Lanes {
             self.lanes.resize_with(lane + 1, Lane::default);
         }
         self.seal(lane);
+        self.held_bytes += BATCH_OVERHEAD_BYTES;
         self.next_sequence += 1;
         let slot = Arc::<Slot>::default();
         self.unsettled.insert(self.next_sequence, slot.clone());
@@ -410,7 +413,7 @@ impl Lanes {
             });
             self.failed_records += u64::from(batch.count());
         }
-        self.held_bytes -= batch.bytes().len();
+        self.held_bytes -= batch.bytes().len() + BATCH_OVERHEAD_BYTES;
         self.unsettled.remove(&ticket.sequence);
         ticket.slot.settle(outcome);
     }

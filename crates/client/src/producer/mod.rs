@@ -9,10 +9,12 @@ mod sender;
 #[cfg(test)]
 mod tests;
 
-use std::pin::pin;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use stratalog_api::limits::{PARTITIONS, RETRY_WINDOW};
 use stratalog_api::v1::ErrorReason;
@@ -166,26 +168,31 @@ impl Producer {
 
     /// Takes a record. The receipt says where it was stored, and need not be awaited.
     #[inline]
-    pub async fn send(&self, record: NewRecord<'_>) -> Result<Receipt, Error> {
-        self.send_to(Target::default(), record).await
+    pub fn send(&self, record: NewRecord<'_>) -> impl Future<Output = Result<Receipt, Error>> {
+        self.send_to(Target::default(), record)
     }
 
     /// [`Producer::send`] to a chosen partition, or with a delay.
     #[inline]
-    pub async fn send_to(&self, target: Target, record: NewRecord<'_>) -> Result<Receipt, Error> {
-        target.check()?;
-        record.check()?;
-        let push = |lanes: &mut Lanes| lanes.push(target, &record, Receipt::new);
-        Ok(self.with_room(push).await)
+    pub fn send_to(
+        &self,
+        target: Target,
+        record: NewRecord<'_>,
+    ) -> impl Future<Output = Result<Receipt, Error>> {
+        self.until_taken(move || {
+            target.check()?;
+            record.check()?;
+            Ok(self.try_push(|lanes| lanes.push(target, &record, Receipt::new)))
+        })
     }
 
     /// [`Producer::send`] without a receipt, which is a little faster.
     #[inline]
-    pub async fn enqueue(&self, record: NewRecord<'_>) -> Result<(), Error> {
-        record.check()?;
-        let push = |lanes: &mut Lanes| lanes.push(Target::default(), &record, |_, _| ());
-        self.with_room(push).await;
-        Ok(())
+    pub fn enqueue(&self, record: NewRecord<'_>) -> impl Future<Output = Result<(), Error>> {
+        self.until_taken(move || {
+            record.check()?;
+            Ok(self.try_push(|lanes| lanes.push(Target::default(), &record, |_, _| ())))
+        })
     }
 
     /// Takes records that are already encoded, in a batch of any size, with one receipt for all.
@@ -194,8 +201,8 @@ impl Producer {
         target.check()?;
         // A record past a limit would take the rest of its request down with it.
         let batch = Batch::check(batch.into_field())?;
-        let push = |lanes: &mut Lanes| lanes.push_batch(target, &batch);
-        Ok(BatchReceipt::new(self.with_room(push).await))
+        let offer = || Ok(self.try_push(|lanes| lanes.push_batch(target, &batch)));
+        self.until_taken(offer).await.map(BatchReceipt::new)
     }
 
     /// Waits until every record taken so far is stored or has failed. It returns the first failure
@@ -206,18 +213,29 @@ impl Producer {
         self.shared.lanes.lock().take_failure()
     }
 
+    /// Repeats `offer` until it finds room. Nested `async fn`s would copy the record at each
+    /// level, which costs about as much as encoding it.
     #[inline]
-    async fn with_room<T>(&self, push: impl Fn(&mut Lanes) -> T) -> T {
-        loop {
-            if let Some(pushed) = self.try_push(&push) {
-                return pushed;
+    fn until_taken<T>(
+        &self,
+        offer: impl Fn() -> Result<Option<T>, Error>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let mut waiting: Option<BoxFuture<'_, ()>> = None;
+        poll_fn(move |context| {
+            loop {
+                if let Some(way) = &mut waiting {
+                    ready!(way.as_mut().poll(context));
+                }
+                if let Some(taken) = offer()? {
+                    return Poll::Ready(Ok(taken));
+                }
+                waiting = Some(Box::pin(self.make_way()));
             }
-            Box::pin(self.make_way()).await;
-        }
+        })
     }
 
     #[inline]
-    fn try_push<T>(&self, push: impl Fn(&mut Lanes) -> T) -> Option<T> {
+    fn try_push<T>(&self, push: impl FnOnce(&mut Lanes) -> T) -> Option<T> {
         let mut lanes = self.shared.lanes.lock();
         if !lanes.has_room() || lanes.take_turn_to_yield() {
             return None;
@@ -233,7 +251,7 @@ impl Producer {
 
     /// Waits for room, or else yields, so that a caller who never waits cannot starve the sender.
     async fn make_way(&self) {
-        let room = pin!(self.shared.has_room.notified());
+        let room = self.shared.has_room.notified();
         if self.shared.lanes.lock().has_room() {
             tokio::task::yield_now().await;
         } else {

@@ -29,6 +29,8 @@ struct Sender {
     leaders: Vec<u32>,
     /// By lane.
     logs: HashMap<usize, (Pipeline, Leader)>,
+    /// When a batch last ran out of time.
+    gave_up: Option<Instant>,
 }
 
 /// Sends until the producer is dropped and everything is settled.
@@ -39,6 +41,7 @@ pub async fn run(client: Client, topic: String, leaders: Vec<u32>, shared: Arc<S
         producer_id: unique_id(),
         leaders,
         logs: HashMap::default(),
+        gave_up: None,
     };
     let mut in_flight = FuturesUnordered::new();
     let mut answers: Vec<(Sealed, Result<Stored, Error>)> = Vec::new();
@@ -52,7 +55,13 @@ pub async fn run(client: Client, topic: String, leaders: Vec<u32>, shared: Arc<S
                     Err(error) if error.reason() == ErrorReason::StaleLayout => {
                         lanes.keep_misplaced(sealed);
                     }
-                    answer => lanes.answer(sealed, answer.map_err(without_retry_if_stored)),
+                    Err(error) => {
+                        if error.is_retry_safe() {
+                            sender.gave_up = Some(Instant::now());
+                        }
+                        lanes.answer(sealed, Err(without_retry_if_stored(error)));
+                    }
+                    stored => lanes.answer(sealed, stored),
                 }
             }
             if lanes.is_finished() {
@@ -124,11 +133,12 @@ impl Sender {
             };
             try_once(nodes.clone(), leader.clone(), request)
         };
-        // Otherwise a full buffer would take many timeouts to fail, one wave after another.
-        let is_in_time = ticket.opened.elapsed() < self.client.timeout;
+        // Those that waited long behind a batch that ran out of time go with it. Otherwise a full
+        // buffer would take many timeouts to fail, one wave after another.
+        let is_in_time = self.gave_up < Some(ticket.opened + self.client.timeout / 2);
         let answer = is_in_time.then(|| pipeline.push(sequence, attempt));
         async move {
-            let message = "the records were not sent: those before them took the whole timeout";
+            let message = "the records were not sent: those before them ran out of time";
             let stored = match answer {
                 Some(answer) => answer.await.and_then(first_record),
                 None => Err(Error::new(ErrorReason::Unavailable, message)),
