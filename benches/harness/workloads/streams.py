@@ -6,10 +6,11 @@ import random
 import subprocess
 import time
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..processes import PATIENCE_SECONDS, Command, Failure, Usage
 from ..scenario import (
@@ -78,7 +79,7 @@ def sustained(workload: str, session: Session) -> Iterator[Reading]:
         with ThreadPoolExecutor() as background:
             writer = background.submit(session.drive, "produce", options)
             while not wait([writer], timeout=0.05).done:
-                syncing = background.submit(os.sync)
+                syncing: Future[Any] = background.submit(os.sync)
                 wait([writer, syncing], return_when=FIRST_COMPLETED)
             ended = time.monotonic()
             os.sync()
