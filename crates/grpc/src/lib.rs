@@ -4,6 +4,7 @@
 #![recursion_limit = "256"]
 
 mod cluster;
+mod groups;
 mod records;
 mod timers;
 mod topics;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::v1::cluster_service_server::ClusterServiceServer;
+use stratalog_api::v1::group_service_server::GroupServiceServer;
 use stratalog_api::v1::record_service_server::RecordServiceServer;
 use stratalog_api::v1::timer_service_server::TimerServiceServer;
 use stratalog_api::v1::topic_service_server::TopicServiceServer;
@@ -95,6 +97,7 @@ pub async fn serve(
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(service!(RecordServiceServer))
+        .add_service(service!(GroupServiceServer))
         .add_service(service!(TopicServiceServer))
         .add_service(service!(TimerServiceServer))
         .add_service(service!(TransactionServiceServer))

@@ -3,11 +3,15 @@
 //! [`Node`]'s public methods are the broker's operations. They take and return the API's types,
 //! know no wire protocol, and work on any node: each finds the leaders that it needs.
 
+// The layout of a call's future nests that deep.
+#![recursion_limit = "256"]
+
 mod calls;
 mod catalog;
 mod cluster;
 mod fetch;
 mod governor;
+mod group;
 mod holding;
 mod machines;
 mod outbox;
@@ -35,6 +39,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub use group::Subscription;
 pub use produce::ProduceSession;
 pub use start::{Config, StartError};
 
@@ -53,6 +58,8 @@ pub struct Core {
     machines: machines::Machines,
     moves: partition::Moves,
     remainders: partition::Remainders,
+    frames: group::FrameCache,
+    view: group::View,
     intake: produce::Intake,
     status: watch::Sender<Status>,
     stop: CancellationToken,
@@ -107,6 +114,7 @@ impl Node {
         self.stop.cancel();
         self.host.shut_down().await;
         self.machines.clear();
+        self.view.close();
         let store = self.host.store().clone();
         let _ = tokio::task::spawn_blocking(move || store.close()).await;
     }

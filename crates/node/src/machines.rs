@@ -10,6 +10,7 @@ use stratalog_engine::stored::{Bounds, Topic, TopicKind};
 use stratalog_raft::{LogNumber, Machine};
 
 use crate::Node;
+use crate::group::{self, Shard};
 use crate::holding::Holding;
 use crate::outbox::{DELAY, HELD, UNDELIVERABLE};
 use crate::partition::Partition;
@@ -19,6 +20,7 @@ pub(crate) const INTERNAL_TOPICS: &[(&str, TopicKind, u32)] = &[
     (UNDELIVERABLE, TopicKind::Records, 1),
     (DELAY, TopicKind::Delay, DELAY_LEVELS.len() as u32),
     (HELD, TopicKind::Held, 4),
+    (group::TOPIC, TopicKind::Groups, group::SHARDS),
 ];
 
 /// A machine that a topic's partition can have.
@@ -40,7 +42,7 @@ pub(crate) fn create(
         TopicKind::Records => Ok(Partition::new(node.clone(), log, partition)),
         TopicKind::Delay => Ok(Holding::level(node.clone(), log)),
         TopicKind::Held => Ok(Holding::shard(node.clone(), log)),
-        kind => Err(format!("this release cannot run a log of kind {kind:?}")),
+        TopicKind::Groups => Ok(Shard::new(node.clone(), log, partition)),
     }
 }
 

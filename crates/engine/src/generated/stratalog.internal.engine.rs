@@ -887,6 +887,9 @@ pub struct Pin {
     /// Producers are refused once the partition's end reaches this.
     #[prost(uint64, optional, tag = "4")]
     pub refuse_at: ::core::option::Option<u64>,
+    /// Of the group's leader. A pin from an earlier term than the stored one is ignored.
+    #[prost(uint64, tag = "5")]
+    pub term: u64,
 }
 /// A partition's saved state.
 #[derive(Clone, PartialEq, ::prost::Message)]

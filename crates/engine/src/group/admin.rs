@@ -78,6 +78,7 @@ impl Group {
         for lane in self.lane_ids(|lane| lane.key.topic == id || lane.source().topic == id) {
             self.close_lane(lane);
         }
+        self.sources.retain(|source, _| source.topic != id);
         self.redefine(|definition| definition.topics.retain(|topic| topic.id != id));
         self.news.woken.extend(self.members.keys());
     }

@@ -42,9 +42,7 @@ pub struct ScanTicket {
 impl Group {
     /// Tells the group what a partition holds. An extent never moves back, so stale ones are harmless.
     pub fn observe(&mut self, source: Source, seen: Extent) {
-        let Some((known, lanes)) = self.sources.get_mut(&source) else {
-            return;
-        };
+        let (known, lanes) = self.sources.entry(source).or_default();
         let old = known.unwrap_or_default();
         let extent = Some(Extent {
             start: old.start.max(seen.start),
@@ -143,7 +141,7 @@ impl Group {
         let (lane, progress) = (&self.lanes[&id], &self.ledger.lanes[&id]);
         let is_plain = self.may_advance(lane, progress) && !self.needs_scan(id, progress.cursor);
         if is_plain {
-            lane.end(progress) - progress.cursor
+            lane.reach(progress) - progress.cursor
         } else {
             0
         }
@@ -197,7 +195,7 @@ impl Group {
                 } else {
                     window * PLAIN_WINDOWS
                 };
-        let advance = progress.cursor < lane.end(progress)
+        let advance = progress.cursor < lane.reach(progress)
             && self.may_advance(lane, progress)
             && self.needs_scan(id, progress.cursor)
             && (runs_low || overflows || looks_ahead);
@@ -231,7 +229,7 @@ impl Group {
                 let resumes = lane.starved.iter().map(|key| progress.parked[key]);
                 (resumes.min()?, progress.cursor)
             }
-            Purpose::Advance => (progress.cursor, lane.end(progress)),
+            Purpose::Advance => (progress.cursor, lane.reach(progress)),
         };
         let source = progress.source();
         let select = progress.is_redrive().then(|| DeadLetterSelector {

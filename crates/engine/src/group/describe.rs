@@ -236,6 +236,11 @@ impl Group {
             "has not answered yet".to_owned()
         } else if self.handovers.contains_key(&id) {
             "waits for its former owner to settle what it holds".to_owned()
+        } else if lane.gate.is_some()
+            && lane.lag(progress) > 0
+            && lane.reach(progress) == progress.floor()
+        {
+            "waits until the records from before partitions were added are finished".to_owned()
         } else if let Some(offset) = delayed.filter(|_| is_positional(self.mode())) {
             format!("waits for the retry of offset {offset}: fix its consumer, or skip it")
         } else if delayed.is_some() && self.mode() == GroupMode::Keyed {

@@ -86,6 +86,7 @@ impl Group {
                     self.follow_extent(id);
                 }
             }
+            self.update_gates();
             self.expire();
             self.enforce_backlog();
             if self.stirred.is_empty() {

@@ -18,6 +18,8 @@ use crate::stored::{LaneKey, LaneOpened, LeaseEnd};
 pub(super) struct Lane {
     pub epoch: u64,
     pub extent: Option<Extent>,
+    /// The seal that the cursor waits at.
+    pub gate: Option<u64>,
     pub owner: Option<MemberId>,
     /// The first tags of its leases.
     pub leases: BTreeSet<u64>,
@@ -132,6 +134,12 @@ impl Lane {
         end.unwrap_or_default().max(progress.cursor)
     }
 
+    /// How far the cursor may go.
+    pub fn reach(&self, progress: &Progress) -> u64 {
+        let gate = self.gate.unwrap_or(u64::MAX).max(progress.cursor);
+        self.end(progress).min(gate)
+    }
+
     pub fn lag(&self, progress: &Progress) -> u64 {
         self.end(progress) - progress.cursor + progress.open.len() + progress.behind
     }
@@ -172,6 +180,7 @@ impl Group {
 
     /// Throws away what is known of a lane's open records, to learn it again.
     pub(super) fn reindex(&mut self, id: LaneId) {
+        self.may_pass_seals = true;
         self.epoch += 1;
         let epoch = self.epoch;
         let (lane, progress) = self.lane(id);
@@ -206,9 +215,6 @@ impl Group {
         let source = self.ledger.lanes[&id].source();
         if let Some((_, lanes)) = self.sources.get_mut(&source) {
             lanes.retain(|&other| other != id);
-            if lanes.is_empty() {
-                self.sources.remove(&source);
-            }
         }
         self.record(Change::LaneClosed(id));
         self.offered -= self.lanes.remove(&id).map_or(0, |lane| lane.offered);

@@ -152,6 +152,29 @@ impl Group {
         }
     }
 
+    /// The member whose stream this is.
+    pub fn member_by_session(&self, session: u64) -> Option<MemberId> {
+        let member = self
+            .ledger
+            .members
+            .values()
+            .find(|member| member.session == session);
+        member.map(|member| member.id)
+    }
+
+    /// A member's name, if it still is one.
+    pub fn name_of(&self, id: MemberId) -> &str {
+        self.ledger
+            .members
+            .get(&id)
+            .map_or("", |member| &member.name)
+    }
+
+    /// Takes back tags that never reached their member.
+    pub fn take_back(&mut self, tags: Run) {
+        self.return_tags(vec![tags], LeaseEnd::Taken);
+    }
+
     /// Whether all the topics that a member asked for have been deleted.
     pub fn has_lost_topics(&self, id: MemberId) -> bool {
         let wanted = &self.ledger.members[&id];
@@ -165,8 +188,10 @@ impl Group {
 
     /// Asks for up to `count` records for a member that uses `Receive`. The news tell when it has them.
     pub fn want(&mut self, id: MemberId, ticket: u64, count: u64) {
-        self.member(id).wants.push_back((ticket, count));
-        self.whet(id);
+        if let Some(member) = self.members.get_mut(&id) {
+            member.wants.push_back((ticket, count));
+            self.whet(id);
+        }
     }
 
     /// Withdraws a want, if it has not been served.
@@ -186,8 +211,15 @@ impl Group {
             && (self.was_joined || has_waited)
     }
 
+    /// Removes a member whose stream has closed. Its tags from `unused_from` on count no attempt.
+    pub fn close(&mut self, id: MemberId, unused_from: u64) {
+        let unused = self.tags_of(self.members[&id].leases.keys(), unused_from..u64::MAX);
+        self.return_tags(unused, LeaseEnd::Taken);
+        self.expel(id, "its consumer's stream closed");
+    }
+
     /// Removes a member that did not say goodbye. Each record that it holds has failed, for `cause`.
-    pub fn expel(&mut self, id: MemberId, cause: &'static str) {
+    fn expel(&mut self, id: MemberId, cause: &'static str) {
         let tags = self.tags_of(self.members[&id].leases.keys(), ALL);
         self.lose(id, tags, cause);
         self.part(id);

@@ -25,6 +25,7 @@ mod ledger;
 mod members;
 mod numbers;
 mod retry;
+mod seals;
 mod settings;
 mod settle;
 
@@ -146,6 +147,10 @@ pub struct Group {
     /// Lanes whose owner waits for others' leases to end, and since when.
     handovers: BTreeMap<LaneId, u64>,
 
+    /// By topic, where each partition ended under each earlier partition count.
+    seals: HashMap<u64, Vec<Vec<u64>>>,
+    may_pass_seals: bool,
+
     /// When failed records fall due: time, lane and offset.
     retries: BTreeSet<(u64, LaneId, u64)>,
     expiries: retry::Expiries,
@@ -189,6 +194,8 @@ impl Group {
             to_scan: BTreeSet::new(),
             scans_out: 0,
             handovers: BTreeMap::new(),
+            seals: HashMap::default(),
+            may_pass_seals: false,
             retries: BTreeSet::new(),
             expiries: retry::Expiries::default(),
             may_overflow: false,
@@ -214,6 +221,11 @@ impl Group {
     /// Sets the time for the calls that follow.
     pub fn set_time(&mut self, now: Now) {
         self.now = now;
+    }
+
+    /// Whether time alone can change anything.
+    pub fn needs_ticks(&self) -> bool {
+        !self.members.is_empty() || !self.retries.is_empty() || self.expiries.len() > 0
     }
 
     /// Acts on the time that has passed. Call it many times a second, and then [`Self::dispatch`].

@@ -140,7 +140,11 @@ impl PartitionState {
             }
             Some(Kind::Pins(pins)) => {
                 self.pins.retain(|group, _| !pins.removed.contains(group));
-                (self.pins).extend(pins.set.iter().map(|pin| (pin.group, pin.clone())));
+                for pin in &pins.set {
+                    if (self.pins.get(&pin.group)).is_none_or(|old| old.term <= pin.term) {
+                        self.pins.insert(pin.group, pin.clone());
+                    }
+                }
             }
             Some(Kind::Seal(layout)) => {
                 self.bounds.layout = *layout;

@@ -54,6 +54,7 @@ impl PartitionState {
             group_name: "g".into(),
             offset,
             refuse_at,
+            term: 1,
         }];
         self.run(
             Kind::Pins(Pins {

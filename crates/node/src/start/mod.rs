@@ -24,7 +24,7 @@ use crate::catalog::{self, CatalogMachine};
 use crate::machines::INTERNAL_TOPICS;
 use crate::reconcile::{self, Reconciler};
 use crate::wire::Identity;
-use crate::{Core, Node, calls, retention};
+use crate::{Core, Node, calls, group, retention};
 
 const REMIND_EVERY: Duration = Duration::from_secs(5);
 
@@ -73,7 +73,7 @@ impl Node {
             *told.lock() = own.clone();
         }
 
-        let node = Node::assemble(store, mesh, &own);
+        let node = Node::assemble(store, mesh, &own, &config);
         let failing = node.clone();
         (node.host.store()).on_failure(move |error| failing.fail(error.to_string()));
         let spec = ReplicaSpec {
@@ -96,7 +96,7 @@ impl Node {
         Ok(node)
     }
 
-    fn assemble(store: Store, mesh: Mesh, own: &Identity) -> Node {
+    fn assemble(store: Store, mesh: Mesh, own: &Identity, config: &Config) -> Node {
         Node(Arc::new_cyclic(|core| {
             let callee = core.clone();
             let calls: Handler = Arc::new(move |request| match callee.upgrade() {
@@ -112,6 +112,8 @@ impl Node {
                 machines: Default::default(),
                 moves: Default::default(),
                 remainders: Default::default(),
+                frames: Default::default(),
+                view: group::View::new(config.data_dir.join("view")),
                 intake: Default::default(),
                 status: watch::Sender::default(),
                 stop: Default::default(),
@@ -246,6 +248,7 @@ async fn take_up_work(node: &Node, config: &Config, own: &Identity) -> Result<()
     node.spawn(reconcile::report_moves(node.clone()));
     node.spawn(reconcile::report_faults(node.clone()));
     node.spawn(retention::enforce(node.clone()));
+    node.spawn(group::keep_view(node.clone()));
     node.host.open_for_leadership();
     node.status.send_modify(|status| status.ready = true);
     Ok(())

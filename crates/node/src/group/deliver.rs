@@ -1,0 +1,357 @@
+//! Turning grants into deliveries, on the node that a consumer talks to.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use stratalog_api::v1::{self, Delivery, ErrorReason, Receipt};
+use stratalog_api::{BatchBuilder, Error, Records, limits};
+use stratalog_engine::group::{Origin, Run, Source, unpack};
+use stratalog_engine::stored::Grant;
+use stratalog_route::retry;
+use tokio::time::Instant;
+
+use super::frames::{Found, Frame, Reader};
+use super::log_of;
+use crate::partition::Budget;
+use crate::wire::WriteOff;
+use crate::{Node, PATIENCE, deadline, invalid};
+
+const DEFAULT_RECORDS: u32 = 100;
+/// At most what surrounds a delivery's records in a reply, beside its topic, and what each offset takes.
+const DELIVERY_OVERHEAD: usize = 64;
+const OFFSET_BYTES: usize = 7;
+
+/// Grants that have yet to be sent.
+pub(super) struct Unsent {
+    node: Node,
+    group: String,
+    grants: VecDeque<Grant>,
+    current: Option<Reading>,
+}
+
+/// What is left of one grant.
+struct Reading {
+    /// All that its deliveries have in common. Its receipt has the next tag.
+    blank: Delivery,
+    tag: u64,
+    runs: VecDeque<Run>,
+    reader: Reader,
+}
+
+/// A reply that is being filled.
+struct Filling {
+    deliveries: Vec<Delivery>,
+    room: usize,
+    missing: Vec<Receipt>,
+}
+
+impl Unsent {
+    pub fn new(node: &Node, group: &str) -> Self {
+        Self {
+            node: node.clone(),
+            group: group.to_owned(),
+            grants: VecDeque::new(),
+            current: None,
+        }
+    }
+
+    pub fn extend(&mut self, grants: Vec<Grant>) {
+        self.grants.extend(grants);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.grants.is_empty() && self.current.is_none()
+    }
+
+    fn receipts(&self) -> Vec<Receipt> {
+        let current = self
+            .current
+            .iter()
+            .map(|reading| receipt(reading.tag, reading.runs.iter().cloned()));
+        let later = self
+            .grants
+            .iter()
+            .map(|grant| receipt(grant.tag, unpack(&grant.offsets)));
+        current.chain(later).collect()
+    }
+
+    /// The next deliveries, of about `max_bytes`. It fails only if it has none, and can be tried again.
+    pub async fn load(&mut self, max_bytes: usize) -> Result<Vec<Delivery>, Error> {
+        let mut reply = Filling {
+            deliveries: Vec::new(),
+            room: max_bytes,
+            missing: Vec::new(),
+        };
+        let outcome = self.fill(&mut reply).await;
+        if !reply.missing.is_empty() {
+            let call = WriteOff {
+                group: self.group.clone(),
+                receipts: reply.missing,
+            };
+            // If this fails, the leader finds out from the partition's start.
+            let _ = self.node.ask_group(&self.group, call).await;
+        }
+        match outcome {
+            Err(error) if reply.deliveries.is_empty() => Err(error),
+            _ => Ok(reply.deliveries),
+        }
+    }
+
+    async fn fill(&mut self, reply: &mut Filling) -> Result<(), Error> {
+        let catalog = self.node.catalog();
+        while reply.room > 0 {
+            if self.current.is_none() {
+                let Some(grant) = self.grants.front() else {
+                    break;
+                };
+                let source = Source {
+                    topic: grant.topic,
+                    partition: grant.partition,
+                };
+                if !catalog.is_deleted(source.topic) {
+                    let reader = Reader::new(&self.node, log_of(&catalog, source)?);
+                    let topic = catalog
+                        .topic_by_id(source.topic)
+                        .map(|topic| topic.name.clone());
+                    let blank = Delivery {
+                        topic: topic.unwrap_or_default(),
+                        partition: grant.partition,
+                        attempt: grant.attempt,
+                        mode: grant.mode,
+                        redriven: grant.redriven,
+                        ..Delivery::default()
+                    };
+                    let runs = unpack(&grant.offsets).collect();
+                    self.current = Some(Reading {
+                        blank,
+                        tag: grant.tag,
+                        runs,
+                        reader,
+                    });
+                }
+                self.grants.pop_front();
+            }
+            if let Some(reading) = &mut self.current {
+                match reading.fill(reply).await {
+                    Err(error) if error.reason() == ErrorReason::TopicNotFound => {
+                        reading.runs.clear()
+                    }
+                    outcome => outcome?,
+                }
+                self.current.take_if(|reading| reading.runs.is_empty());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn receipt(tag: u64, runs: impl Iterator<Item = Run>) -> Receipt {
+    Receipt {
+        tag,
+        count: runs.map(|run| (run.end - run.start) as u32).sum(),
+    }
+}
+
+impl Reading {
+    async fn fill(&mut self, reply: &mut Filling) -> Result<(), Error> {
+        while reply.room > 0
+            && let Some(run) = self.runs.front().cloned()
+        {
+            match self.reader.find(&run, false).await? {
+                Found::Frame(frame) if self.blank.redriven => self.revive(&frame, run.start, reply),
+                Found::Frame(frame) => self.take(&frame, reply),
+                Found::Gap(end) | Found::Deleted(end) => {
+                    let missing = run.start..run.end.min(end);
+                    reply
+                        .missing
+                        .push(receipt(self.tag, [missing.clone()].into_iter()));
+                    self.pass(&missing);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves past the front of the first run.
+    fn pass(&mut self, part: &Run) {
+        self.tag += part.end - part.start;
+        self.runs[0].start = part.end;
+        self.runs.pop_front_if(|run| run.is_empty());
+    }
+
+    /// Delivers the granted records of one frame, as far as they fit.
+    fn take(&mut self, frame: &Frame, reply: &mut Filling) {
+        let (tag, mut parts) = (self.tag, Vec::new());
+        let mut room = reply
+            .room
+            .saturating_sub(DELIVERY_OVERHEAD + self.blank.topic.len());
+        let size =
+            |part: &Run| frame.get(part).len() + OFFSET_BYTES * (part.end - part.start) as usize;
+        while room > 0 || parts.is_empty() && reply.deliveries.is_empty() {
+            let Some(run) = self
+                .runs
+                .front()
+                .filter(|run| run.start < frame.offsets.end)
+            else {
+                break;
+            };
+            let mut part = run.start..run.end.min(frame.offsets.end);
+            if size(&part) > room {
+                // Cutting a frame costs a walk over it, so it is left whole for the next reply.
+                if !reply.deliveries.is_empty() || !parts.is_empty() {
+                    room = 0;
+                    break;
+                }
+                let ends: Vec<u64> = (part.start + 1..=part.end).collect();
+                let fitting = ends.partition_point(|&end| size(&(part.start..end)) <= room);
+                part.end = part.start + fitting.max(1) as u64;
+                room = 0;
+            }
+            room = room.saturating_sub(size(&part));
+            self.pass(&part);
+            parts.push(part);
+        }
+        reply.room = room;
+        let batch = match parts.as_slice() {
+            [] => return,
+            [whole] => frame.share(whole),
+            parts => Bytes::from(
+                parts
+                    .iter()
+                    .map(|part| frame.get(part))
+                    .collect::<Vec<_>>()
+                    .concat(),
+            ),
+        };
+        let count = self.tag - tag;
+        let mut offsets = Vec::with_capacity(count as usize);
+        parts.into_iter().for_each(|part| offsets.extend(part));
+        reply.deliveries.push(Delivery {
+            receipt: Some(Receipt {
+                tag,
+                count: count as u32,
+            }),
+            offsets,
+            batch: vec![batch],
+            append_time_ms: frame.append_time_ms,
+            ..self.blank.clone()
+        });
+    }
+
+    /// Delivers one dead letter as the record that it was.
+    fn revive(&mut self, frame: &Frame, offset: u64, reply: &mut Filling) {
+        let part = offset..offset + 1;
+        let letter = Records::new(frame.get(&part)).next().unwrap_or_default();
+        let size = letter.raw().len() + DELIVERY_OVERHEAD;
+        if size > reply.room && !reply.deliveries.is_empty() {
+            reply.room = 0;
+            return;
+        }
+        reply.room = reply.room.saturating_sub(size);
+        let here = Origin {
+            topic: &self.blank.topic,
+            partition: self.blank.partition,
+            offset,
+        };
+        let origin = Origin::of(letter).unwrap_or(here);
+        let mut batch = BatchBuilder::new();
+        Origin::revive(letter, &mut batch);
+        reply.deliveries.push(Delivery {
+            receipt: Some(Receipt {
+                tag: self.tag,
+                count: 1,
+            }),
+            topic: origin.topic.to_owned(),
+            partition: origin.partition,
+            offsets: vec![origin.offset],
+            batch: batch.finish().into_field(),
+            append_time_ms: frame.append_time_ms,
+            ..self.blank.clone()
+        });
+        self.pass(&part);
+    }
+}
+
+pub(super) fn check_consumer(name: &str, records: u32) -> Result<(), Error> {
+    let beyond = |message: String| Err(Error::new(ErrorReason::LimitExceeded, message));
+    if name.len() > limits::NAME_BYTES {
+        return beyond(format!(
+            "the consumer name is {} bytes long; the limit is {}",
+            name.len(),
+            limits::NAME_BYTES
+        ));
+    }
+    if records > limits::PREFETCH {
+        return beyond(format!(
+            "a consumer cannot ask for {records} records at once; the limit is {}",
+            limits::PREFETCH
+        ));
+    }
+    Ok(())
+}
+
+impl Node {
+    pub async fn receive(
+        &self,
+        mut request: v1::ReceiveRequest,
+    ) -> Result<v1::ReceiveResponse, Error> {
+        check_consumer(&request.consumer, request.max_records)?;
+        if request.consumer.is_empty() {
+            return Err(invalid(
+                "Receive needs a consumer name, which is its membership of the group",
+            ));
+        }
+        let wait = Duration::from_millis(request.wait_ms.into());
+        if wait > limits::LONGEST_WAIT {
+            let message = format!(
+                "a receive waits at most {} s",
+                limits::LONGEST_WAIT.as_secs()
+            );
+            return Err(Error::new(ErrorReason::LimitExceeded, message));
+        }
+        if request.max_records == 0 {
+            request.max_records = DEFAULT_RECORDS;
+        }
+        let (until, shard) = (Instant::now() + wait, self.shard_of(&request.group).await?);
+        let granted = retry(until + PATIENCE, || {
+            let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u32;
+            self.call_leader(
+                shard,
+                v1::ReceiveRequest {
+                    wait_ms,
+                    ..request.clone()
+                },
+            )
+        });
+        let mut unsent = Unsent::new(self, &request.group);
+        unsent.extend(granted.await?.grants);
+
+        let (max_bytes, give_up) = (Budget::new(0, request.max_bytes).bytes, deadline());
+        let mut backoff = stratalog_route::Backoff::default();
+        let deliveries = loop {
+            match unsent.load(max_bytes).await {
+                Err(error) if error.is_retry_safe() && Instant::now() < give_up => {
+                    tokio::time::sleep(backoff.next_pause()).await;
+                }
+                outcome => break outcome,
+            }
+        };
+        if !unsent.is_empty() {
+            let release = v1::AckRequest {
+                group: request.group,
+                release: unsent.receipts(),
+                ..Default::default()
+            };
+            // If this fails, their leases run out.
+            let _ = self.ack(release).await;
+        }
+        Ok(v1::ReceiveResponse {
+            deliveries: deliveries?,
+        })
+    }
+
+    pub async fn ack(&self, request: v1::AckRequest) -> Result<v1::AckResponse, Error> {
+        self.ask_group(&request.group.clone(), request).await
+    }
+}

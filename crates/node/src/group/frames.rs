@@ -1,0 +1,247 @@
+//! Reading the records at given offsets, which may be few and scattered.
+//!
+//! A frame that is wanted whole is passed on as it is. One that is wanted in part is indexed and
+//! cached, since other consumers will want the rest: it is verified and walked once for all of them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use stratalog_api::v1::ErrorReason;
+use stratalog_api::{Batch, Error, Records};
+use stratalog_engine::group::Run;
+use stratalog_raft::{LogNumber, Offset};
+use tokio::time::Instant;
+
+use crate::Node;
+use crate::machines::Hosted;
+use crate::partition::{Budget, Partition};
+
+const CACHE_BYTES: usize = 64 << 20;
+/// What a cached frame takes beside its records.
+const FRAME_OVERHEAD: usize = 256;
+const READ_BYTES: usize = 1 << 20;
+
+/// Consecutive records that were stored together.
+pub(super) struct Frame {
+    pub offsets: Run,
+    pub append_time_ms: u64,
+    bytes: Bytes,
+    /// Where each record starts, and where the last ends.
+    starts: OnceLock<Vec<u32>>,
+}
+
+impl Frame {
+    fn new(base_offset: u64, append_time_ms: u64, batch: Batch) -> Arc<Frame> {
+        Arc::new(Frame {
+            offsets: base_offset..base_offset + u64::from(batch.count()),
+            append_time_ms,
+            bytes: batch.into_bytes(),
+            starts: OnceLock::new(),
+        })
+    }
+
+    #[inline]
+    fn span(&self, run: &Run) -> std::ops::Range<usize> {
+        if *run == self.offsets {
+            return 0..self.bytes.len();
+        }
+        let starts = self.starts.get_or_init(|| {
+            let mut starts =
+                Vec::with_capacity((self.offsets.end - self.offsets.start) as usize + 1);
+            starts.push(0);
+            starts.extend(Records::new(&self.bytes).scan(0, |end, record| {
+                *end += record.raw().len() as u32;
+                Some(*end)
+            }));
+            starts
+        });
+        let start_of = |offset: u64| starts[(offset - self.offsets.start) as usize] as usize;
+        start_of(run.start)..start_of(run.end)
+    }
+
+    /// The encoded records at some of its offsets.
+    #[inline]
+    pub fn get(&self, run: &Run) -> &[u8] {
+        &self.bytes[self.span(run)]
+    }
+
+    /// The same, shared.
+    pub fn share(&self, run: &Run) -> Bytes {
+        self.bytes.slice(self.span(run))
+    }
+
+    fn weight(&self) -> usize {
+        FRAME_OVERHEAD + self.bytes.len() + 4 * (self.offsets.end - self.offsets.start) as usize
+    }
+}
+
+/// The frames that were last read in part. The oldest goes first.
+#[derive(Default)]
+pub(crate) struct FrameCache(Mutex<Cached>);
+
+#[derive(Default)]
+struct Cached {
+    frames: BTreeMap<(LogNumber, u64), Arc<Frame>>,
+    order: VecDeque<(LogNumber, u64)>,
+    weight: usize,
+}
+
+impl FrameCache {
+    fn get(&self, log: LogNumber, offset: u64) -> Option<Arc<Frame>> {
+        let cached = self.0.lock();
+        let (_, frame) = cached.frames.range((log, 0)..=(log, offset)).next_back()?;
+        frame.offsets.contains(&offset).then(|| frame.clone())
+    }
+
+    fn insert(&self, log: LogNumber, frame: &Arc<Frame>) {
+        let (cached, key) = (&mut *self.0.lock(), (log, frame.offsets.start));
+        cached.weight += frame.weight();
+        match cached.frames.insert(key, frame.clone()) {
+            Some(old) => cached.weight -= old.weight(),
+            None => cached.order.push_back(key),
+        }
+        while cached.weight > CACHE_BYTES
+            && let Some(oldest) = cached.order.pop_front()
+        {
+            cached.weight -= cached.frames.remove(&oldest).map_or(0, |old| old.weight());
+        }
+    }
+
+    /// Lets go of the frames, whose segments may have been deleted.
+    pub fn clear(&self) {
+        *self.0.lock() = Cached::default();
+    }
+}
+
+/// What a partition has at an offset.
+pub(super) enum Found {
+    Frame(Arc<Frame>),
+    /// Nothing, up to this offset.
+    Gap(u64),
+    /// Nothing any more: this is its start.
+    Deleted(u64),
+}
+
+/// Reads one log at rising offsets.
+pub(super) struct Reader {
+    node: Node,
+    log: LogNumber,
+    ahead: VecDeque<Arc<Frame>>,
+    /// A guess at the size of a record, so as not to verify frames that nobody wants.
+    record_bytes: usize,
+}
+
+impl Reader {
+    pub fn new(node: &Node, log: LogNumber) -> Self {
+        Self {
+            node: node.clone(),
+            log,
+            ahead: VecDeque::new(),
+            record_bytes: 64,
+        }
+    }
+
+    /// What is at the start of `wanted`, which is committed. If `is_shared`, others will want it too.
+    pub async fn find(&mut self, wanted: &Run, is_shared: bool) -> Result<Found, Error> {
+        while self
+            .ahead
+            .front()
+            .is_some_and(|frame| frame.offsets.end <= wanted.start)
+        {
+            self.ahead.pop_front();
+        }
+        if self.ahead.is_empty() {
+            self.ahead
+                .extend(self.node.frames.get(self.log, wanted.start));
+        }
+        if self.ahead.is_empty() {
+            let frames = match self.read(wanted).await {
+                Ok(frames) => frames,
+                Err(error) => match error.nearest() {
+                    Some(start) if start.offset > wanted.start => {
+                        return Ok(Found::Deleted(start.offset));
+                    }
+                    _ => return Err(error),
+                },
+            };
+            for frame in &frames {
+                if is_shared || frame.offsets.start < wanted.start || frame.offsets.end > wanted.end
+                {
+                    self.node.frames.insert(self.log, frame);
+                }
+            }
+            self.ahead = frames;
+        }
+        let Some(frame) = self.ahead.front() else {
+            return Err(Error::new(
+                ErrorReason::Unavailable,
+                "no replica has these records yet",
+            ));
+        };
+        self.record_bytes =
+            frame.bytes.len() / (frame.offsets.end - frame.offsets.start).max(1) as usize;
+        Ok(match frame.offsets.start > wanted.start {
+            true => Found::Gap(frame.offsets.start),
+            false => Found::Frame(frame.clone()),
+        })
+    }
+
+    async fn read(&self, wanted: &Run) -> Result<VecDeque<Arc<Frame>>, Error> {
+        let count = (wanted.end - wanted.start) as usize;
+        let bytes = count.saturating_mul(self.record_bytes).min(READ_BYTES);
+        if let Some(partition) = self.node.machines.get_as::<Partition>(self.log)
+            && (partition.bounds().start..partition.bounds().end).contains(&wanted.start)
+            && let Ok(records) = partition.records()
+            && let Ok(frames) = records.read(Offset(wanted.start), bytes).await
+            && frames
+                .first()
+                .is_some_and(|first| first.base_offset.0 <= wanted.start)
+        {
+            let frames = frames.into_iter().map(|frame| {
+                let batch = Batch::trusted(frame.body.into_bytes(), frame.count);
+                Frame::new(frame.base_offset.0, frame.append_time, batch)
+            });
+            return Ok(frames.collect());
+        }
+        // This replica is absent, behind or damaged, or the records are gone.
+        let budget = Budget::new(0, READ_BYTES as u32);
+        let stored = self
+            .node
+            .read(&[(self.log, wanted.start)], budget, Instant::now())
+            .await?;
+        let frames = stored.into_iter().map(|stored| {
+            Frame::new(
+                stored.base_offset,
+                stored.append_time_ms,
+                Batch::from_reply(stored.batch),
+            )
+        });
+        Ok(frames.collect())
+    }
+
+    /// Shows `visit` each frame's part of `run`, until it answers false or the records turn out to be
+    /// deleted. Returns how far it got, and in the second case where the partition starts.
+    pub async fn visit(
+        &mut self,
+        mut run: Run,
+        is_shared: bool,
+        mut visit: impl FnMut(&Frame, Run) -> bool,
+    ) -> Result<(u64, Option<u64>), Error> {
+        while !run.is_empty() {
+            match self.find(&run, is_shared).await? {
+                Found::Deleted(start) => return Ok((run.start, Some(start))),
+                Found::Gap(end) => run.start = end.min(run.end),
+                Found::Frame(frame) => {
+                    let part = run.start..run.end.min(frame.offsets.end);
+                    run.start = part.end;
+                    if !visit(&frame, part) {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok((run.start, None))
+    }
+}

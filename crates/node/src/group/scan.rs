@@ -1,0 +1,113 @@
+//! Scans, which run beside a partition and tell a group its records' key hashes and times.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stratalog_api::{Error, Records};
+use stratalog_engine::group::{ScanTicket, Source, key_hash};
+use stratalog_engine::stored::{Scan, Scanned, ScannedRun};
+use stratalog_raft::LogNumber;
+use stratalog_route::retry;
+use tokio::time::sleep;
+
+use super::frames::Reader;
+use super::leader::Leader;
+use super::log_of;
+use crate::calls::Call;
+use crate::{Node, deadline};
+
+/// A scan stops after this much, so that it holds up no worker for long.
+const SCAN_BYTES: usize = 4 << 20;
+const PAUSE: Duration = Duration::from_millis(100);
+
+fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
+    log_of(
+        &node.catalog(),
+        Source {
+            topic: scan.topic,
+            partition: scan.partition,
+        },
+    )
+}
+
+impl Leader {
+    pub async fn scan(self: Arc<Self>, id: u64, ticket: ScanTicket, scan: Scan) {
+        let node = &self.node;
+        let beside = || async {
+            let log = log_scanned(node, &scan)?;
+            match node.machines.get(log) {
+                Some(_) => node.call(node.id, scan.clone()).await,
+                None => node.call_leader(log, scan.clone()).await,
+            }
+        };
+        let answer = retry(deadline(), beside).await;
+        if let Err(error) = &answer {
+            tracing::debug!("a scan for group {id} failed: {error}");
+            sleep(PAUSE).await;
+        }
+        let _ = self.step(id, |live| {
+            live.scans -= 1;
+            live.group.scanned(ticket, answer.as_ref().ok());
+        });
+    }
+}
+
+impl Call for Scan {
+    type Reply = Scanned;
+
+    async fn serve(self, node: Node) -> Result<Scanned, Error> {
+        let mut reader = Reader::new(&node, log_scanned(&node, &self)?);
+        let (mut runs, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let visit = reader.visit(self.from..self.to, true, |frame, part| {
+            let (records, append_time_ms) = (frame.get(&part), frame.append_time_ms);
+            bytes += records.len();
+            let mut add = |offset: u64, count: u32, ttl_ms: Option<u64>| {
+                let run = ScannedRun {
+                    offset,
+                    count,
+                    append_time_ms,
+                    ttl_ms,
+                };
+                match runs.last_mut() {
+                    Some(last) if continues(last, &run) => last.count += count,
+                    _ => runs.push(run),
+                }
+            };
+            if self.select.is_none() && part.start >= self.ttl_end {
+                add(part.start, (part.end - part.start) as u32, None);
+                if self.keys {
+                    keys.extend(Records::new(records).map(|record| key_hash(record.key())));
+                }
+                return bytes < SCAN_BYTES;
+            }
+            for (offset, record) in part.zip(Records::new(records)) {
+                let is_selected = self.select.as_ref().is_none_or(|select| {
+                    let owner = select.owner(record, self.partition, offset, append_time_ms);
+                    owner == Some((&select.topic, &select.reader))
+                });
+                if is_selected {
+                    add(offset, 1, record.ttl_ms());
+                    keys.extend(self.keys.then(|| key_hash(record.key())));
+                }
+            }
+            bytes < SCAN_BYTES
+        });
+        Ok(match visit.await? {
+            (_, Some(start)) => Scanned {
+                start,
+                ..Scanned::default()
+            },
+            (to, None) => Scanned {
+                to,
+                start: 0,
+                runs,
+                keys,
+            },
+        })
+    }
+}
+
+fn continues(last: &ScannedRun, next: &ScannedRun) -> bool {
+    last.offset + u64::from(last.count) == next.offset
+        && (last.append_time_ms, last.ttl_ms) == (next.append_time_ms, next.ttl_ms)
+}

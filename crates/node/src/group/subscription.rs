@@ -1,0 +1,166 @@
+//! One `Subscribe` stream, on the node that its consumer talks to.
+//!
+//! It polls the shard's leader for the leases that its member was given after the last tag it has
+//! seen. Leases are replicated, so it goes on under the next leader with none lost or repeated.
+//! Polling goes on while the consumer is slow to read, since it is the member's sign of life.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use stratalog_api::Error;
+use stratalog_api::v1::{SubscribeRequest, SubscribeResponse};
+use stratalog_raft::LogNumber;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use super::deliver::{Unsent, check_consumer};
+use crate::wire::{CloseStream, Granted, PollLeases};
+use crate::{Node, deadline};
+
+const REPLY_BYTES: usize = 1 << 20;
+/// How many answers of the leader may wait to be read.
+const GRANTS_AHEAD: usize = 16_384;
+/// How long a stream waits for its group to have a leader again.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// A consumer's stream, before it has joined its group.
+pub struct Subscription {
+    node: Node,
+    shard: LogNumber,
+    request: SubscribeRequest,
+    session: u64,
+    /// The records from this tag on have not been handed to the consumer.
+    unsent_from: AtomicU64,
+}
+
+impl Node {
+    pub async fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, Error> {
+        check_consumer(&request.consumer, request.prefetch)?;
+        Ok(Subscription {
+            node: self.clone(),
+            shard: self.shard_of(&request.group).await?,
+            request,
+            session: fastrand::u64(1..),
+            unsent_from: AtomicU64::new(0),
+        })
+    }
+}
+
+impl Subscription {
+    /// Joins the group and sends replies, until the consumer leaves, `replies` is closed, something
+    /// fails, or `stopping` resolves. Only when it is closed do the records held count an attempt.
+    pub async fn run<Failure: From<Error>>(
+        self,
+        replies: mpsc::Sender<Result<SubscribeResponse, Failure>>,
+        stopping: impl Future<Output = Error>,
+    ) {
+        let (granting, granted) = mpsc::channel(GRANTS_AHEAD);
+        let outcome = tokio::select! {
+            biased;
+            () = replies.closed() => Ok(()),
+            error = stopping => Err(error),
+            outcome = self.poll(granting) => outcome,
+            outcome = self.send(granted, &replies) => outcome,
+        };
+        let group = &self.request.group;
+        let unused_from = if outcome.is_ok() {
+            self.unsent_from.load(Ordering::Relaxed)
+        } else {
+            0
+        };
+        let close = CloseStream {
+            group: group.clone(),
+            session: self.session,
+            unused_from,
+        };
+        let last_word = async {
+            if let Err(error) = outcome {
+                let _ = replies.send(Err(error.into())).await;
+            }
+            drop(replies);
+        };
+        // If the leader cannot be told, it notices the silence.
+        let _ = tokio::join!(self.node.ask_group(group, close), last_word);
+    }
+
+    async fn poll(&self, granting: mpsc::Sender<Granted>) -> Result<(), Error> {
+        let mut poll = PollLeases {
+            request: Some(self.request.clone()),
+            session: self.session,
+            ..PollLeases::default()
+        };
+        let (mut give_up, mut known) = (deadline(), None);
+        loop {
+            let mut granted = self
+                .node
+                .ask_leader(self.shard, give_up, poll.clone())
+                .await?;
+            if let Some(error) = granted.ended {
+                return Err(error.into());
+            }
+            if granted.left {
+                return Ok(());
+            }
+            (poll.group, poll.next_tag, poll.version) =
+                (granted.group, granted.next_tag, granted.version);
+            granted
+                .membership
+                .take_if(|membership| known.as_ref() == Some(membership));
+            if let Some(membership) = &granted.membership {
+                poll.request = Some(SubscribeRequest {
+                    group: self.request.group.clone(),
+                    consumer: membership.consumer.clone(),
+                    ..SubscribeRequest::default()
+                });
+                known = Some(membership.clone());
+            }
+            if granted.membership.is_some() || !granted.grants.is_empty() {
+                let _ = granting.send(granted).await;
+            }
+            give_up = Instant::now() + PATIENCE;
+        }
+    }
+
+    async fn send<Failure>(
+        &self,
+        mut granted: mpsc::Receiver<Granted>,
+        replies: &mpsc::Sender<Result<SubscribeResponse, Failure>>,
+    ) -> Result<(), Error> {
+        let mut unsent = Unsent::new(&self.node, &self.request.group);
+        while let Ok(reply) = replies.reserve().await {
+            let mut membership = None;
+            let mut next = match unsent.is_empty() {
+                true => granted.recv().await,
+                false => granted.try_recv().ok(),
+            };
+            while let Some(granted_now) = next {
+                membership = granted_now.membership.or(membership);
+                unsent.extend(granted_now.grants);
+                next = granted.try_recv().ok();
+            }
+            let deliveries = match unsent.load(REPLY_BYTES).await {
+                Err(error) if error.is_retry_safe() => {
+                    tracing::debug!(
+                        "a delivery to group {} has to wait: {error}",
+                        self.request.group
+                    );
+                    sleep(PAUSE).await;
+                    Vec::new()
+                }
+                deliveries => deliveries?,
+            };
+            if let Some(last) = deliveries.last().and_then(|delivery| delivery.receipt) {
+                self.unsent_from
+                    .store(last.tag + u64::from(last.count), Ordering::Relaxed);
+            }
+            if membership.is_some() || !deliveries.is_empty() {
+                reply.send(Ok(SubscribeResponse {
+                    deliveries,
+                    membership,
+                }));
+            }
+        }
+        Ok(())
+    }
+}
