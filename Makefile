@@ -19,13 +19,18 @@ test:
 	cargo build --workspace --locked --bins --tests
 	STRATALOG_TEST_BINARY=$(TARGET)/debug/stratalog cargo test --workspace --locked --no-fail-fast
 
+# Many rounds of the fault suite, as root; see docs/testing.md. For example: make soak SOAK='--faults kill,cut'
+soak:
+	cargo build --profile quick --locked -p stratalog -p stratalog-tests
+	STRATALOG_TEST_BINARY=target/quick/stratalog target/quick/soak $(SOAK)
+
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 # Needs buf. It fails if the committed code is not what proto/ generates.
 lint-proto: proto
-	buf lint proto
+	buf soak lint proto
 	git diff --exit-code -- '*/src/generated/*'
 
 lint-python: python-stubs

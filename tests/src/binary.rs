@@ -15,25 +15,32 @@ pub fn binary() -> &'static Path {
     static BINARY: LazyLock<PathBuf> =
         LazyLock::new(|| match std::env::var_os("STRATALOG_TEST_BINARY") {
             Some(path) => repository().join(path),
-            None => build(),
+            None => build("stratalog"),
         });
     &BINARY
 }
 
+/// The library in `tests/shim`.
+pub(crate) fn shim_library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| build("stratalog-test-shim"));
+    &LIBRARY
+}
+
 // Cargo builds a binary only for the tests of its own package.
-fn build() -> PathBuf {
+fn build(package: &str) -> PathBuf {
     let output = Command::new(env!("CARGO"))
-        .args(["build", "--quiet", "--package", "stratalog"])
+        .args(["build", "--quiet", "--package", package])
         .arg("--message-format=json-render-diagnostics")
         .current_dir(repository())
         .stderr(Stdio::inherit())
         .output()
         .expect("cargo runs");
-    assert!(output.status.success(), "the binary does not build");
+    assert!(output.status.success(), "{package} does not build");
     serde_json::Deserializer::from_slice(&output.stdout)
         .into_iter::<serde_json::Value>()
-        .find_map(|message| Some(message.ok()?["executable"].as_str()?.into()))
-        .expect("cargo names the binary")
+        .filter_map(|message| Some(message.ok()?["filenames"][0].as_str()?.into()))
+        .last()
+        .expect("cargo names what it built")
 }
 
 /// A command for `program` that none of the developer's own settings reach.

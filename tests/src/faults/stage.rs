@@ -1,0 +1,201 @@
+//! What a workload has to work with: clients, the history, and the phases of its round.
+
+use std::collections::BTreeMap;
+use std::fmt::{Debug, Display};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use stratalog_client::v1::{self, ErrorReason};
+use stratalog_client::{Client, Error};
+use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use super::check::{Anomaly, Kind, Outcome};
+use super::history::History;
+
+/// How long a plain stub waits for an answer before it tries elsewhere.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a healed cluster may take over one step, on a loaded machine.
+pub const RECOVERY: Duration = Duration::from_secs(45);
+
+/// Calls `$method` of a generated `$stub` on the channel that it is given.
+macro_rules! stub {
+    ($stub:ident, $method:ident, $request:expr) => {
+        |channel| {
+            let request = $request.clone();
+            async move { $stub::new(channel).$method(request).await }
+        }
+    };
+}
+pub(super) use stub;
+
+#[derive(Clone)]
+pub struct Stage {
+    pub client: Client,
+    /// Who is acting, in the history.
+    pub name: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    history: Arc<History>,
+    rng: Mutex<Rng>,
+    nodes: Mutex<BTreeMap<u32, Channel>>,
+    topics: Mutex<Vec<String>>,
+    healed: AtomicBool,
+}
+
+impl Stage {
+    pub fn new(client: Client, history: Arc<History>, seed: u64) -> Self {
+        let shared = Arc::new(Shared {
+            history,
+            rng: Mutex::new(Rng::with_seed(!seed)),
+            nodes: Mutex::default(),
+            topics: Mutex::default(),
+            healed: AtomicBool::new(false),
+        });
+        let name = String::new();
+        Self {
+            client,
+            name,
+            shared,
+        }
+    }
+
+    /// The same stage for another actor, whose name follows this one's.
+    pub fn actor(&self, name: impl Display) -> Self {
+        let name = format!("{}.{name}", self.name);
+        let name = name.trim_start_matches('.').into();
+        Self {
+            name,
+            ..self.clone()
+        }
+    }
+
+    pub fn rng(&self) -> Rng {
+        self.shared.rng.lock().fork()
+    }
+
+    pub fn note(&self, what: impl Display) {
+        self.shared.history.note(&self.name, what);
+    }
+
+    /// Puts a finished call in the history.
+    pub fn record(&self, outcome: Outcome, call: impl Debug) {
+        self.shared.history.count(outcome);
+        self.note(format_args!("{call:?}"));
+    }
+
+    pub fn add_node(&self, id: u32, channel: Channel) {
+        self.shared.nodes.lock().insert(id, channel);
+    }
+
+    pub fn any_node(&self) -> (u32, Channel) {
+        let nodes = self.shared.nodes.lock();
+        let (id, channel) = self.rng().choice(&*nodes).expect("there are nodes");
+        (*id, channel.clone())
+    }
+
+    /// Creates a topic that the nemesis may add partitions to.
+    pub async fn create_topic(&self, name: &str, partitions: u32) -> Result<(), Error> {
+        let request = v1::CreateTopicRequest {
+            name: name.into(),
+            partitions,
+            ..Default::default()
+        };
+        self.client.create_topic(request).await?;
+        self.shared.topics.lock().push(name.into());
+        Ok(())
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        self.shared.topics.lock().clone()
+    }
+
+    /// Whether the faults are over, and the cluster says that it is whole again.
+    pub fn is_healed(&self) -> bool {
+        self.shared.healed.load(Relaxed)
+    }
+
+    pub fn set_healed(&self) {
+        self.shared.healed.store(true, Relaxed);
+    }
+
+    /// The pause between an actor's calls. Rounds mostly wait, so that many can run at once.
+    pub async fn pace(&self) {
+        sleep(Duration::from_millis(self.rng().u64(10..150))).await;
+    }
+
+    /// One try at any node.
+    pub async fn try_once<T, Call>(&self, call: impl Fn(Channel) -> Call) -> Result<T, Error>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        let (node, channel) = self.any_node();
+        let answer = in_time(call(channel)).await.map(Response::into_inner);
+        answer.inspect_err(|error| self.note(format_args!("node {node} says {error:?}")))
+    }
+
+    /// Up to `tries` tries, for as long as the errors say that another is safe. The last error has
+    /// an unknown outcome if an earlier try may have had any effect.
+    pub async fn try_often<T, Call>(
+        &self,
+        tries: u32,
+        call: impl Fn(Channel) -> Call,
+    ) -> Result<T, Error>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        let mut answer = self.try_once(&call).await;
+        for _ in 1..tries {
+            let is_doubtful = match &answer {
+                Err(error) if error.is_retry_safe() => had_effect(error),
+                _ => break,
+            };
+            self.pace().await;
+            answer = match self.try_once(&call).await {
+                Err(error) if is_doubtful => Err(error.outcome_unknown()),
+                answer => answer,
+            };
+        }
+        answer
+    }
+
+    /// Asks `probe` until it has no complaint, and otherwise reports its last one.
+    pub async fn eventually<T, Probe>(&self, mut probe: impl FnMut() -> Probe) -> Result<T, Anomaly>
+    where
+        Probe: Future<Output = Result<T, Anomaly>>,
+    {
+        let began = Instant::now();
+        loop {
+            match probe().await {
+                Err(_) if began.elapsed() < RECOVERY => self.pace().await,
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// Whether a call that failed may have done something all the same.
+pub fn had_effect(error: &Error) -> bool {
+    error.is_outcome_unknown() || !error.stored().is_empty()
+}
+
+/// The answer of a stub, unless it takes longer than [`ANSWER_TIMEOUT`].
+pub async fn in_time<T>(answer: impl Future<Output = Result<T, Status>>) -> Result<T, Error> {
+    match timeout(ANSWER_TIMEOUT, answer).await {
+        Ok(answer) => Ok(answer?),
+        Err(_) => Err(Error::new(ErrorReason::Unavailable, "no answer").outcome_unknown()),
+    }
+}
+
+/// Outside the faults, every call must succeed.
+impl From<Error> for Anomaly {
+    fn from(error: Error) -> Self {
+        Kind::NoProgress.because(format!("a call failed: {error:?}"))
+    }
+}
