@@ -1,4 +1,4 @@
-.PHONY: run build install test lint lint-proto lint-python python-stubs proto bench bench-quick
+.PHONY: run build install test lint lint-proto lint-python python-stubs proto bench bench-quick image-root test-compose
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
@@ -60,3 +60,11 @@ bench: build
 bench-quick: build
 	python3 -m benches.harness --stratalog $(TARGET)/release/stratalog \
 		'produce-*-1-node' one-write-1-node --system stratalog --system kafka --repeats 3
+
+# The files of the Docker image, in target/image.
+image-root: build
+	deploy/image-root.sh $(TARGET)/release/stratalog target/image
+
+# deploy/compose.yaml under a real Docker engine; the script says what it needs.
+test-compose: image-root
+	deploy/test-compose.sh $(TARGET)/release/stratalog
