@@ -8,6 +8,7 @@ mod cli_topics;
 mod crashes;
 mod readme;
 mod rust_client;
+mod salvage;
 mod serve;
 mod stubs;
 mod usage;

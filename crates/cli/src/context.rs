@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::output::{self, Format};
 use crate::{escape, parse};
 
+pub const DEFAULT_DATA_DIR: &str = "stratalog-data";
 pub const DEFAULT_SERVER: &str = "127.0.0.1:7420";
 
 /// How long connecting is tried again, for a broker that was started just before the command.

@@ -20,6 +20,7 @@ mod produce;
 mod reconcile;
 mod retention;
 mod start;
+mod stopped;
 mod topics;
 
 #[allow(clippy::all)]
@@ -42,6 +43,7 @@ use tokio_util::sync::CancellationToken;
 pub use group::Subscription;
 pub use produce::ProduceSession;
 pub use start::{Config, StartError};
+pub use stopped::Stopped;
 
 /// How long an operation waits for leaders before it gives up.
 const PATIENCE: Duration = Duration::from_secs(10);

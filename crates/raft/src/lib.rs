@@ -31,4 +31,5 @@ pub use member::{LogNumber, Member, NodeId};
 pub use mesh::{Answer, Clock, Handler, Lost, Mesh, greet};
 pub use records::{Records, durably};
 pub use replica::{Goal, Replica, ReplicaSpec};
+pub use store::machine_state;
 pub use stratalog_log::{Body, Frame, Offset};

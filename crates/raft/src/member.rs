@@ -26,7 +26,7 @@ impl Member {
     }
 
     /// The log and the serial of what a store keeps under `id`.
-    pub(crate) fn stored_under(id: LogId) -> (LogNumber, u32) {
+    pub fn stored_under(id: LogId) -> (LogNumber, u32) {
         (id.0 as u32, (id.0 >> 32) as u32)
     }
 }

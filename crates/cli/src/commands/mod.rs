@@ -5,6 +5,7 @@ mod cluster;
 mod completions;
 mod consume;
 mod group;
+mod log;
 mod produce;
 mod serve;
 mod topic;
@@ -27,6 +28,9 @@ pub enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     Bench(bench::Args),
+    /// Check, show and salvage a stopped node's data
+    #[command(subcommand)]
+    Log(log::Command),
     Completions(completions::Args),
 }
 
@@ -40,6 +44,7 @@ impl Command {
             Self::Group(command) => group::run(command, context).await,
             Self::Cluster(command) => cluster::run(command, context).await,
             Self::Bench(args) => bench::run(args, context).await,
+            Self::Log(command) => log::run(command, context),
             Self::Completions(args) => completions::run(args),
         }
     }

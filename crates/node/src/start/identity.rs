@@ -9,7 +9,7 @@ use stratalog_log::{Body, EntryId, Frame, FrameKind, LogId, LogIndex, Offset, St
 use super::StartError;
 use crate::wire::Identity;
 
-const LOG: LogId = LogId(u64::MAX);
+pub(crate) const LOG: LogId = LogId(u64::MAX);
 const VERSION: u32 = 1;
 
 /// The identity in `store`; for an empty store, a new one. It blocks.

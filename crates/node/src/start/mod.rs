@@ -122,8 +122,13 @@ impl Node {
     }
 }
 
+pub(crate) use identity::LOG as IDENTITY_LOG;
+
+/// Inside the data directory.
+pub(crate) const STORE_DIR: &str = "store";
+
 async fn open_store(config: &Config) -> Result<(Store, Identity), StartError> {
-    let dir = config.data_dir.join("store");
+    let dir = config.data_dir.join(STORE_DIR);
     let open = async || {
         let mut options = Options::default();
         options.segment_bytes = config.segment_bytes;

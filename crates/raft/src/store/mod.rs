@@ -16,6 +16,7 @@ use stratalog_log::{EntryId, Log, Offset};
 use tokio::sync::Notify;
 
 pub(crate) use log_store::LogStore;
+pub use state_machine::machine_state;
 pub(crate) use state_machine::{SnapshotData, StateMachine, snapshot_meta};
 
 use crate::{Leadership, Machine};

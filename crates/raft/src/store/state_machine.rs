@@ -50,6 +50,11 @@ fn decode_state(state: Bytes) -> io::Result<wire::SavedState> {
     Ok(saved)
 }
 
+/// What [`crate::Machine::save`] gave, out of the state that a log holds.
+pub fn machine_state(state: Bytes) -> io::Result<Bytes> {
+    Ok(decode_state(state)?.machine)
+}
+
 fn membership_of(saved: &wire::SavedState) -> StoredMembership {
     let membership = saved.membership.clone().unwrap_or_default();
     StoredMembership::new(saved.membership_id.map(RaftId::from), membership.into())

@@ -34,7 +34,7 @@ pub struct Settings {
     config: Option<PathBuf>,
 
     /// Where this node keeps its data. It is created if it is missing
-    #[arg(long, value_name = "DIR", default_value = "stratalog-data")]
+    #[arg(long, value_name = "DIR", default_value = crate::context::DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
 
     /// Where to listen for clients. Port 0 takes a free one
