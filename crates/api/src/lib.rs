@@ -11,6 +11,7 @@ pub mod limits;
 mod name;
 mod partitioner;
 mod status;
+mod write;
 
 /// The messages and services of the gRPC package `stratalog.v1`.
 #[allow(clippy::all)]

@@ -10,6 +10,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::nodes::Nodes;
+use crate::timers::SpareIds;
 
 /// Settings of a [`Client`].
 #[derive(Clone, Debug)]
@@ -31,6 +32,7 @@ impl Default for ClientOptions {
 pub struct Client {
     pub(crate) nodes: Arc<Nodes>,
     pub(crate) timeout: Duration,
+    pub(crate) spare_ids: Arc<SpareIds>,
 }
 
 impl Client {
@@ -49,7 +51,11 @@ impl Client {
         let timeout = options.timeout.min(Duration::from_secs(u32::MAX.into()));
         let nodes = Nodes::new(addresses)?;
         nodes.reach_one(timeout).await?;
-        Ok(Self { nodes, timeout })
+        Ok(Self {
+            nodes,
+            timeout,
+            spare_ids: Arc::default(),
+        })
     }
 
     /// Makes a call through a generated stub, and makes it again on another node while that is

@@ -32,6 +32,8 @@ mod nodes;
 mod produce_stream;
 mod producer;
 mod reader;
+mod timers;
+mod transactions;
 
 pub use client::{Client, ClientOptions};
 pub use consumer::{Acker, Consumer, Delivery, Lease, Message, Verdict};
@@ -43,3 +45,5 @@ pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust-client.md")]
 struct Manual;
+pub use timers::Scheduled;
+pub use transactions::Checks;

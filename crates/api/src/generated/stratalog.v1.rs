@@ -4751,7 +4751,11 @@ pub struct RollbackRequest {
     pub transaction_id: ::prost::alloc::string::String,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct RollbackResponse {}
+pub struct RollbackResponse {
+    /// False if the id was unknown, or was rolled back before.
+    #[prost(bool, tag = "1")]
+    pub was_open: bool,
+}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct WatchChecksRequest {
     #[prost(string, tag = "1")]

@@ -8,7 +8,9 @@ mod group;
 mod log;
 mod produce;
 mod serve;
+mod timer;
 mod topic;
+mod transaction;
 
 use crate::context::Context;
 pub use serve::flags_from_file;
@@ -24,6 +26,12 @@ pub enum Command {
     /// Create, show, move and delete groups of consumers
     #[command(subcommand)]
     Group(group::Command),
+    /// List and cancel timers
+    #[command(subcommand)]
+    Timer(timer::Command),
+    /// List undecided transactions, and decide them
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// Show the cluster's nodes, and take them out of it
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -42,6 +50,8 @@ impl Command {
             Self::Produce(args) => produce::run(args, context).await,
             Self::Consume(args) => consume::run(args, context).await,
             Self::Group(command) => group::run(command, context).await,
+            Self::Timer(command) => timer::run(command, context).await,
+            Self::Transaction(command) => transaction::run(command, context).await,
             Self::Cluster(command) => cluster::run(command, context).await,
             Self::Bench(args) => bench::run(args, context).await,
             Self::Log(command) => log::run(command, context),

@@ -18,6 +18,7 @@ use super::receipt::{Stored, without_retry_if_stored};
 use crate::Client;
 use crate::client::unique_id;
 use crate::nodes::Nodes;
+use crate::produce_stream::stream_error;
 
 type Leader = Arc<Mutex<Option<u32>>>;
 
@@ -183,13 +184,6 @@ fn try_once(
             Err(error) => *leader.lock() = error.leader(),
         }
         answer
-    }
-}
-
-fn stream_error(status: tonic::Status) -> Error {
-    match status.details() {
-        [] => status.into(),
-        _ => Error::from(status).outcome_unknown(),
     }
 }
 

@@ -226,6 +226,11 @@ pub struct DecideHeld {
     #[prost(bool, tag = "3")]
     pub commit: bool,
 }
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Decided {
+    #[prost(bool, tag = "1")]
+    pub was_open: bool,
+}
 /// Waits a while for a transaction to ask a producer about.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TakeCheck {

@@ -12,7 +12,8 @@ use super::{Holding, page_size, parse_page_token};
 use crate::calls::Call;
 use crate::outbox::{HELD, check_id, digest_of, write_bytes, writes_of};
 use crate::wire::{
-    DecideHeld, HeldTransactions, HoldingCommand, ListHeldTransactions, Nothing, PrepareHeld,
+    DecideHeld, Decided, HeldTransactions, HoldingCommand, ListHeldTransactions, Nothing,
+    PrepareHeld,
 };
 use crate::{Node, deadline, invalid};
 
@@ -83,12 +84,13 @@ impl Node {
         &self,
         request: v1::RollbackRequest,
     ) -> Result<v1::RollbackResponse, Error> {
-        self.decide_transaction(request.transaction_id, false)
+        let Decided { was_open } = self
+            .decide_transaction(request.transaction_id, false)
             .await?;
-        Ok(v1::RollbackResponse {})
+        Ok(v1::RollbackResponse { was_open })
     }
 
-    async fn decide_transaction(&self, id: String, commit: bool) -> Result<Nothing, Error> {
+    async fn decide_transaction(&self, id: String, commit: bool) -> Result<Decided, Error> {
         check_id("transaction", &id)?;
         let log = self.held_log(&id).await?;
         self.ask_leader(log, deadline(), DecideHeld { log, id, commit })
@@ -161,12 +163,13 @@ impl Call for PrepareHeld {
 }
 
 impl Call for DecideHeld {
-    type Reply = Nothing;
+    type Reply = Decided;
 
-    async fn serve(self, node: Node) -> Result<Nothing, Error> {
+    async fn serve(self, node: Node) -> Result<Decided, Error> {
         let holding = node.machine::<Holding>(self.log)?;
-        let relayed = holding.decide(|lead| {
+        let decided = holding.decide(|lead| {
             let open = lead.index.open_transaction(&self.id);
+            let was_open = open.is_some();
             let topics = open
                 .map(|open| open.stored.topic_ids.clone())
                 .unwrap_or_default();
@@ -177,12 +180,13 @@ impl Call for DecideHeld {
             if let Some(decision) = decision {
                 lead.propose(vec![decision]);
             }
-            Ok(self.commit.then(|| lead.outbox.relayed(&topics)))
+            Ok((was_open, self.commit.then(|| lead.outbox.relayed(&topics))))
         });
-        if let Some(relayed) = relayed.await? {
+        let (was_open, relayed) = decided.await?;
+        if let Some(relayed) = relayed {
             relayed.await;
         }
-        Ok(Nothing {})
+        Ok(Decided { was_open })
     }
 }
 

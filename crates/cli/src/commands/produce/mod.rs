@@ -3,14 +3,16 @@
 mod feed;
 mod lines;
 mod records;
+mod whole;
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use stratalog_client::{Error, Stored, Target};
 
 use crate::context::Context;
 use crate::output::{self, Format};
+use crate::parse;
 
 /// Send records to a topic
 ///
@@ -20,6 +22,7 @@ use crate::output::{self, Format};
 #[command(after_help = r#"Examples:
   stratalog produce orders 'two pizzas' --key alice -H source=web
   stratalog produce orders 'are they there yet?' --key alice --level 4
+  stratalog produce timeouts order-17 --delay 30m --timer-id order-17
   stratalog produce logs < access.log
   printf 'alice:tea\nbob:coffee\n' | stratalog produce orders --key-separator :
   stratalog consume orders --until end -o json | stratalog produce copy --input json"#)]
@@ -36,6 +39,22 @@ pub struct Args {
     /// Hold the records back. 1 to 18 mean 1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h
     #[arg(long, value_name = "N", value_parser = level)]
     level: Option<u32>,
+
+    /// Hold the records back for this long, up to 366d. The whole input becomes one timer
+    #[arg(long, value_name = "D", value_parser = parse::duration_ms, conflicts_with_all = ["level", "at"])]
+    delay: Option<u64>,
+
+    /// Like --delay, until a time such as 2027-01-01T12:00:00Z or '2027-01-01 12:00' (local time)
+    #[arg(long, value_name = "TIME", value_parser = parse::time_ms, allow_hyphen_values = true, conflicts_with = "level")]
+    at: Option<u64>,
+
+    /// The timer's id, for `timer cancel` [default: one that the broker picks]
+    #[arg(long, value_name = "ID", value_parser = parse::not_empty)]
+    timer_id: Option<String>,
+
+    /// Store all of the input or none of it, up to 16 MiB
+    #[arg(long)]
+    atomic: bool,
 }
 
 fn level(text: &str) -> Result<u32> {
@@ -48,16 +67,24 @@ fn level(text: &str) -> Result<u32> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let producer = context.connect().await?.producer(&args.topic).await?;
-    let target = Target {
-        partition: args.partition,
-        delay_level: args.level.unwrap_or(0),
-    };
+    let is_timer = args.delay.or(args.at).is_some();
+    ensure!(
+        is_timer || args.timer_id.is_none(),
+        "--timer-id needs --delay or --at: only those can be cancelled, and --level cannot"
+    );
     let from_input = args.records.value.is_none();
     let typed = from_input && io::stdin().is_terminal();
     if typed {
         output::note("Each line that you type is a record. Ctrl-D ends.");
     }
+    if is_timer || args.atomic {
+        return whole::run(args, context).await;
+    }
+    let producer = context.connect().await?.producer(&args.topic).await?;
+    let target = Target {
+        partition: args.partition,
+        delay_level: args.level.unwrap_or(0),
+    };
     let mut tally = Tally {
         prints: context.output == Format::Json,
         ..Tally::default()

@@ -1,0 +1,120 @@
+//! Sends the whole input in one request: a timer, or an atomic produce.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader};
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use serde_json::json;
+use stratalog_api::BatchBuilder;
+use stratalog_api::limits::REQUEST_BYTES;
+use stratalog_api::v1::Write;
+use stratalog_client::Error;
+
+use super::Args;
+use super::lines::Lines;
+use super::records::{Parsed, Records};
+use crate::context::Context;
+use crate::output;
+
+/// The input's records, by the partition that they name.
+#[derive(Default)]
+struct Gathered {
+    batches: BTreeMap<Option<u32>, BatchBuilder>,
+    count: u64,
+    bytes: usize,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let client = context.connect().await?;
+    // A wrong name should not wait for the end of the input.
+    client.producer(&args.topic).await?;
+    let (records, partition) = (args.records, args.partition);
+    let gathered = tokio::task::spawn_blocking(move || gather(&records, partition)).await?;
+    let gathered = gathered.map_err(|error| anyhow!("{error:#}\nNothing was stored."))?;
+    let write = |(partition, batch): (Option<u32>, BatchBuilder)| Write {
+        partition,
+        delay_level: args.level.unwrap_or(0),
+        delay_ms: args.delay,
+        due_time_ms: args.at,
+        timer_id: args.timer_id.clone().unwrap_or_default(),
+        ..Write::new(&args.topic, batch.finish())
+    };
+    let mut writes: Vec<Write> = gathered.batches.into_iter().map(write).collect();
+    let (count, records) = (gathered.count, output::count(gathered.count, "record"));
+
+    if args.delay.or(args.at).is_none() || writes.is_empty() {
+        client.produce_atomically(writes).await.map_err(failure)?;
+        return context.report(json!({ "records": count }), format!("stored {records}"));
+    }
+    ensure!(
+        writes.len() == 1,
+        "the records of one timer cannot name different partitions\nNothing was stored."
+    );
+    let timer = client.schedule(writes.remove(0)).await.map_err(failure)?;
+    let (id, due_time_ms) = (timer.timer_id, timer.due_time_ms);
+    context.report(
+        json!({ "timer_id": id, "due_time_ms": due_time_ms, "records": count }),
+        format!(
+            "stored {records} as timer {id}, due at {}",
+            output::time(due_time_ms)
+        ),
+    )
+}
+
+fn failure(error: Error) -> anyhow::Error {
+    match error.is_outcome_unknown() {
+        true => anyhow!("{error}\nEither all of the records are stored or none is."),
+        false => anyhow!("{error}\nNothing was stored."),
+    }
+}
+
+fn gather(records: &Records, partition: Option<u32>) -> Result<Gathered> {
+    let mut gathered = Gathered::default();
+    if let Some(value) = &records.value {
+        gathered.add(records, value.as_bytes(), partition)?;
+        return Ok(gathered);
+    }
+    let mut input = Lines::new(BufReader::new(io::stdin()));
+    let mut number = 1_u64;
+    while let Some(lines) = input
+        .arrived()
+        .with_context(|| format!("cannot read line {number}"))?
+    {
+        for line in lines {
+            gathered
+                .add(records, line, partition)
+                .with_context(|| format!("line {number}"))?;
+            number += 1;
+        }
+    }
+    Ok(gathered)
+}
+
+impl Gathered {
+    fn add(&mut self, records: &Records, line: &[u8], partition: Option<u32>) -> Result<()> {
+        let parsed = records.parse(line)?;
+        let (record, own_partition) = match &parsed {
+            Parsed::Nothing => return Ok(()),
+            Parsed::Plain(record) => (*record, None),
+            // A copy's partition is that of another topic.
+            Parsed::Json(line) => (
+                line.record(&records.defaults()),
+                line.partition.filter(|_| !line.is_copy),
+            ),
+        };
+        record.check()?;
+        self.count += 1;
+        self.bytes += record.encoded_len();
+        ensure!(
+            self.bytes <= REQUEST_BYTES,
+            "a timer or an atomic produce holds at most {} MiB; divide the input",
+            REQUEST_BYTES >> 20
+        );
+        self.batches
+            .entry(own_partition.or(partition))
+            .or_default()
+            .push(&record);
+        Ok(())
+    }
+}

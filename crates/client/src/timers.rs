@@ -1,0 +1,134 @@
+//! Timers and atomic produce: requests that the broker stores as a whole.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prost::Message;
+use stratalog_api::v1::timer_service_client::TimerServiceClient;
+use stratalog_api::v1::{self, CancelOutcome, ErrorReason, ProduceRequest, ProduceResponse, Write};
+use stratalog_api::{Error, limits};
+use stratalog_route::retry;
+use tokio::time::Instant;
+
+use crate::Client;
+use crate::client::{stub_call, unique_id};
+use crate::produce_stream::stream_error;
+
+/// A timer that is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scheduled {
+    /// The id that it was given, or that the broker picked.
+    pub timer_id: String,
+    /// In Unix milliseconds.
+    pub due_time_ms: u64,
+}
+
+/// Producer ids that no call is using, each with its next sequence.
+#[derive(Debug, Default)]
+pub(crate) struct SpareIds(Mutex<Vec<(String, u64)>>);
+
+impl Client {
+    /// Stores a timer, once however often it has to be sent. Many calls can run at a time.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # use stratalog_client::{Client, Error, NewRecord, v1};
+    /// # async fn example(client: Client) -> Result<(), Error> {
+    /// let timeout = v1::Write::record("timeouts", NewRecord::new("order-17"));
+    /// let timer = client.schedule(timeout.after(Duration::from_secs(1800))).await?;
+    /// client.cancel_timer("timeouts", &timer.timer_id).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn schedule(&self, write: Write) -> Result<Scheduled, Error> {
+        if write.delay_ms.or(write.due_time_ms).is_none() {
+            let message = "a timer needs a delay or a due time: see `Write::after` and `Write::at`";
+            return Err(Error::new(ErrorReason::InvalidArgument, message));
+        }
+        let response = self.produce_whole(write.into()).await?;
+        Ok(Scheduled {
+            due_time_ms: response.due_time_ms(),
+            timer_id: response.timer_id,
+        })
+    }
+
+    /// Once this returns `Cancelled`, the timer's records never enter the topic.
+    pub async fn cancel_timer(&self, topic: &str, timer_id: &str) -> Result<CancelOutcome, Error> {
+        let request = v1::CancelTimerRequest {
+            topic: topic.into(),
+            timer_id: timer_id.into(),
+        };
+        let cancel = stub_call!(TimerServiceClient, cancel_timer, request);
+        Ok(self.call(cancel).await?.outcome())
+    }
+
+    /// One page of pending timers, in the order they fall due.
+    pub async fn list_timers(
+        &self,
+        request: v1::ListTimersRequest,
+    ) -> Result<v1::ListTimersResponse, Error> {
+        self.call(stub_call!(TimerServiceClient, list_timers, request))
+            .await
+    }
+
+    /// Produces to several topics or partitions: all of the records, once, or none.
+    pub async fn produce_atomically(
+        &self,
+        writes: impl IntoIterator<Item = Write>,
+    ) -> Result<(), Error> {
+        let mut writes = writes.into_iter();
+        let Some(first) = writes.next() else {
+            return Ok(());
+        };
+        let request = ProduceRequest {
+            atomic: true,
+            more_writes: writes.collect(),
+            ..first.into()
+        };
+        self.produce_whole(request).await.map(drop)
+    }
+
+    async fn produce_whole(&self, mut request: ProduceRequest) -> Result<ProduceResponse, Error> {
+        let spare = self.spare_ids.0.lock().pop();
+        (request.producer_id, request.sequence) = spare.unwrap_or_else(|| (unique_id(), 0));
+        request.oldest_unanswered = Some(request.sequence);
+        // One that is too large would end the stream that others share.
+        check_size(request.encoded_len())?;
+        let attempt = || async {
+            let link = self.nodes.pick(None);
+            match link.produce_stream.send(request.clone()).await {
+                Ok(answer) => answer.map_err(|error| self.nodes.blame(&link, false, error)),
+                Err(status) => Err(self.nodes.blame(&link, true, stream_error(status))),
+            }
+        };
+        // Past the window, the broker would take a repeat for a new request.
+        let timeout = self
+            .timeout
+            .min(limits::RETRY_WINDOW - Duration::from_secs(60));
+        let response = retry(Instant::now() + timeout, attempt).await;
+        self.spare_ids
+            .0
+            .lock()
+            .push((request.producer_id, request.sequence + 1));
+        // The caller cannot send it again under the same sequence.
+        response.map_err(|error| {
+            if error.is_outcome_unknown() {
+                error.not_retry_safe()
+            } else {
+                error
+            }
+        })
+    }
+}
+
+/// Refuses a request that, with what a stream adds to it, is past the limit.
+pub(crate) fn check_size(bytes: usize) -> Result<(), Error> {
+    if bytes + 8 <= limits::REQUEST_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "the request is {bytes} bytes; the limit is {} (16 MiB)",
+        limits::REQUEST_BYTES
+    );
+    Err(Error::new(ErrorReason::LimitExceeded, message))
+}
