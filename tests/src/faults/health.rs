@@ -28,7 +28,7 @@ pub fn unrest(rig: &Rig, members: &[u32]) -> Option<String> {
     })
 }
 
-/// What every replica of users' topics holds. Nothing may be writing to them.
+/// What every replica of users' topics holds.
 ///
 /// The nodes are cut off from each other meanwhile, so that none can pass on another's records. It
 /// fails while a replica is behind, moving or being repaired.
@@ -95,5 +95,6 @@ async fn fetch(
         let batches = reply.batches.into_iter().map(Fetched::from);
         entries.extend(batches.flat_map(|fetched| entries_of(&fetched)));
     }
+    entries.retain(|entry| entry.place.offset < state.end_offset);
     Ok(entries)
 }

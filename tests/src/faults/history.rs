@@ -1,5 +1,6 @@
 //! What happened in a round, for people: a line for each fault and call, timed like the nodes' logs.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::AddAssign;
 use std::sync::LazyLock;
@@ -8,7 +9,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::check::Outcome;
+use super::check::{Log, Outcome};
 
 /// The true time, which never goes back.
 pub fn now() -> Timestamp {
@@ -37,6 +38,8 @@ impl AddAssign for Calls {
 pub struct History {
     text: Mutex<String>,
     calls: Mutex<Calls>,
+    /// Each topic as it was last read.
+    logs: Mutex<BTreeMap<String, Log>>,
 }
 
 impl History {
@@ -54,8 +57,17 @@ impl History {
         }
     }
 
+    pub fn keep_log(&self, topic: &str, log: &Log) {
+        self.logs.lock().insert(topic.into(), log.clone());
+    }
+
     pub fn text(&self) -> String {
-        self.text.lock().clone()
+        let mut text = self.text.lock().clone();
+        for (topic, log) in &*self.logs.lock() {
+            let line = |entry| format!("in the end, {topic} has {entry:?}\n");
+            text.extend(log.entries.values().map(line));
+        }
+        text
     }
 
     pub fn calls(&self) -> Calls {

@@ -72,7 +72,7 @@ impl Round {
     fn play(&mut self, anomalies: &mut Vec<Anomaly>) -> Result<(), Anomaly> {
         let (rig, plan) = (&mut self.rig, &self.plan);
         rig.cluster.start_all();
-        let stage = Stage::new(rig.client(), self.history.clone(), plan.seed);
+        let stage = Stage::new(rig.client(), self.history.clone(), plan);
         (rig.ids().into_iter()).for_each(|id| stage.add_node(id, rig.channel(id)));
         let runtime = rig.runtime().handle().clone();
         let workloads = &plan.settings.workloads;

@@ -14,13 +14,19 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use super::check::{Anomaly, Kind, Outcome};
+use super::check::{Anomaly, Kind, Log, Outcome};
 use super::history::History;
+use super::plan::{Fault, Plan};
 
 /// How long a plain stub waits for an answer before it tries elsewhere.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Enough to outlast most faults.
+pub const TRIES: u32 = 30;
 /// How long a healed cluster may take over one step, on a loaded machine.
 pub const RECOVERY: Duration = Duration::from_secs(45);
+
+/// What was found, or what kept the search from finishing.
+pub type Findings = Result<Vec<Anomaly>, Anomaly>;
 
 /// Calls `$method` of a generated `$stub` on the channel that it is given.
 macro_rules! stub {
@@ -47,13 +53,17 @@ struct Shared {
     nodes: Mutex<BTreeMap<u32, Channel>>,
     topics: Mutex<Vec<String>>,
     healed: AtomicBool,
+    clock_error: Duration,
 }
 
 impl Stage {
-    pub fn new(client: Client, history: Arc<History>, seed: u64) -> Self {
+    pub fn new(client: Client, history: Arc<History>, plan: &Plan) -> Self {
+        // A node whose clock is wrong takes the time from its peers, over the network.
+        let steps_clocks = plan.faults().any(|fault| fault == Fault::ClockStep);
         let shared = Arc::new(Shared {
             history,
-            rng: Mutex::new(Rng::with_seed(!seed)),
+            rng: Mutex::new(Rng::with_seed(!plan.seed)),
+            clock_error: Duration::from_millis(if steps_clocks { 500 } else { 2 }),
             nodes: Mutex::default(),
             topics: Mutex::default(),
             healed: AtomicBool::new(false),
@@ -88,6 +98,10 @@ impl Stage {
     pub fn record(&self, outcome: Outcome, call: impl Debug) {
         self.shared.history.count(outcome);
         self.note(format_args!("{call:?}"));
+    }
+
+    pub fn keep_log(&self, topic: &str, log: &Log) {
+        self.shared.history.keep_log(topic, log);
     }
 
     pub fn add_node(&self, id: u32, channel: Channel) {
@@ -130,6 +144,16 @@ impl Stage {
         sleep(Duration::from_millis(self.rng().u64(10..150))).await;
     }
 
+    /// How many tries to give a call. Some are given up at once, and leave their outcome unknown.
+    pub fn patience(&self) -> u32 {
+        if self.rng().u8(..4) > 0 { TRIES } else { 1 }
+    }
+
+    /// How far the cluster's clock may be from the true one.
+    pub fn clock_error(&self) -> Duration {
+        self.shared.clock_error
+    }
+
     /// One try at any node.
     pub async fn try_once<T, Call>(&self, call: impl Fn(Channel) -> Call) -> Result<T, Error>
     where
@@ -163,6 +187,21 @@ impl Stage {
             };
         }
         answer
+    }
+
+    /// Checks until nothing is found that waiting could mend.
+    pub async fn converge<Check>(&self, mut check: impl FnMut() -> Check) -> Findings
+    where
+        Check: Future<Output = Findings>,
+    {
+        let began = Instant::now();
+        loop {
+            let found = check().await?;
+            if !found.iter().any(|found| found.kind.may_pass()) || began.elapsed() > RECOVERY {
+                return Ok(found);
+            }
+            sleep(Duration::from_millis(50) + began.elapsed() / 4).await;
+        }
     }
 
     /// Asks `probe` until it has no complaint, and otherwise reports its last one.

@@ -2,11 +2,17 @@
 //!
 //! Every record has a value of its own, so a value names one write wherever it turns up.
 
+mod groups;
+mod held;
 mod readers;
 mod writes;
 
 use std::fmt;
 
+use stratalog_client::Error;
+
+pub use groups::{Group, Lease, Settled, Verdict, group};
+pub use held::{all_or_none, never_early};
 pub use readers::{End, Reading, Replica, ends, reader, replicas};
 pub use writes::{Log, Write, writes};
 
@@ -17,6 +23,16 @@ pub enum Outcome {
     /// The broker said that it had no effect.
     Failed,
     Unknown,
+}
+
+impl Outcome {
+    pub fn of<T>(answer: &Result<T, Error>) -> Self {
+        match answer {
+            Ok(_) => Self::Succeeded,
+            Err(error) if error.is_outcome_unknown() => Self::Unknown,
+            Err(_) => Self::Failed,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +75,15 @@ pub enum Kind {
     ReaderWentBack,
     /// The end of a partition was said to be before a record that was already acknowledged.
     StaleEnd,
+    /// A group delivered a record again after confirming that it was finished.
+    Redelivered,
+    /// Two live leases on one record, or on one key.
+    TwoLeases,
+    /// A group finished with a record that was neither acknowledged nor dead-lettered.
+    Undelivered,
+    /// A delayed record was read before its time.
+    Early,
+    HalfTransaction,
     ReplicasDiffer,
     /// A node panicked, or stopped without a cause.
     Crash,
@@ -67,6 +92,12 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Whether records that are still on their way could explain it.
+    pub fn may_pass(self) -> bool {
+        use Kind::{HalfTransaction, Lost, NeverSeen, Undelivered};
+        matches!(self, Lost | NeverSeen | Undelivered | HalfTransaction)
+    }
+
     pub fn because(self, detail: impl Into<String>) -> Anomaly {
         let detail = detail.into();
         Anomaly { kind: self, detail }

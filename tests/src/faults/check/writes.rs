@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
+use jiff::Timestamp;
+
 use super::{Anomaly, Entry, Kind, Outcome, Place};
+use crate::faults::history::now;
 
 /// One record that a producer tried to store.
 #[derive(Clone, Debug)]
@@ -14,6 +17,20 @@ pub struct Write {
     pub outcome: Outcome,
     /// Where the broker said that it is.
     pub place: Option<Place>,
+    /// A time before it was first sent.
+    pub made: Timestamp,
+}
+
+impl Write {
+    pub fn new(value: impl Into<String>) -> Self {
+        Self {
+            value: value.into(),
+            ordered_by: None,
+            outcome: Outcome::Unknown,
+            place: None,
+            made: now(),
+        }
+    }
 }
 
 /// A whole topic, read after healing.

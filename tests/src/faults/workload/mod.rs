@@ -1,21 +1,23 @@
 //! The clients of a round. A workload sets up its own topics, works until the cluster is healed,
 //! drains what is left, and checks what it recorded.
 
+mod consumers;
+mod delays;
+mod groups;
 mod producers;
 mod readers;
 mod records;
+mod transactions;
 mod value;
 
 use clap::ValueEnum;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use stratalog_client::v1::GroupMode;
 
 use super::check::Anomaly;
-use super::stage::Stage;
+use super::stage::{Findings, Stage};
 pub(super) use readers::entries_of;
-
-/// What a workload found, or what kept it from finishing.
-type Findings = Result<Vec<Anomaly>, Anomaly>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Workload {
@@ -23,6 +25,20 @@ pub enum Workload {
     Records,
     /// Producers and readers on a topic that is trimmed again and again
     Trims,
+    /// An `ordered` group
+    Ordered,
+    /// A `shared` group, whose records are dead-lettered at their third attempt
+    Shared,
+    /// A `keyed` group
+    Keyed,
+    /// A `broadcast` group
+    Broadcast,
+    /// Records of delay level 1
+    Levels,
+    /// Timers, half of which are cancelled
+    Timers,
+    /// Half messages with checks, and atomic produces
+    Transactions,
 }
 
 impl Workload {
@@ -34,6 +50,13 @@ impl Workload {
         Ok(match self {
             Workload::Records => records::prepare(stage).await?.boxed(),
             Workload::Trims => records::prepare_trims(stage).await?.boxed(),
+            Workload::Ordered => groups::prepare(stage, GroupMode::Ordered).await?.boxed(),
+            Workload::Shared => groups::prepare(stage, GroupMode::Shared).await?.boxed(),
+            Workload::Keyed => groups::prepare(stage, GroupMode::Keyed).await?.boxed(),
+            Workload::Broadcast => groups::prepare(stage, GroupMode::Broadcast).await?.boxed(),
+            Workload::Levels => delays::prepare_levels(stage).await?.boxed(),
+            Workload::Timers => delays::prepare_timers(stage).await?.boxed(),
+            Workload::Transactions => transactions::prepare(stage).await?.boxed(),
         })
     }
 }

@@ -17,8 +17,6 @@ use crate::faults::check::{Outcome, Place, Write};
 use crate::faults::stage::{Stage, had_effect, in_time, stub};
 
 const KEYS: u32 = 4;
-/// Enough to outlast most faults.
-pub const TRIES: u32 = 30;
 
 /// Makes one producer's records, and keeps what became of them.
 pub struct Source {
@@ -34,6 +32,17 @@ pub struct Sent {
     pub request: v1::ProduceRequest,
     pub first: usize,
     pub count: usize,
+}
+
+impl Sent {
+    /// Its records as a part of something larger.
+    pub fn as_write(&self) -> v1::Write {
+        v1::Write {
+            topic: self.request.topic.clone(),
+            batch: self.request.batch.clone(),
+            ..Default::default()
+        }
+    }
 }
 
 impl Source {
@@ -65,10 +74,8 @@ impl Source {
             ..Default::default()
         };
         self.writes.push(Write {
-            value,
             ordered_by: key,
-            outcome: Outcome::Unknown,
-            place: None,
+            ..Write::new(value)
         });
         record
     }
@@ -93,12 +100,17 @@ impl Source {
         }
     }
 
+    pub fn writes_of(&mut self, sent: &Sent) -> &mut [Write] {
+        &mut self.writes[sent.first..][..sent.count]
+    }
+
     /// Records the last word on a request.
     pub fn settle(&mut self, sent: &Sent, answer: &Result<v1::ProduceResponse, Error>) {
-        let writes = &mut self.writes[sent.first..][..sent.count];
-        let (outcome, placements) = match answer {
-            Ok(response) => (Outcome::Succeeded, &*response.placements),
-            Err(error) => (outcome_of(error), error.stored()),
+        let (stage, outcome) = (self.stage.clone(), Outcome::of(answer));
+        let writes = self.writes_of(sent);
+        let placements = match answer {
+            Ok(response) => &response.placements,
+            Err(error) => error.stored(),
         };
         writes.iter_mut().for_each(|write| write.outcome = outcome);
         for placement in placements {
@@ -113,7 +125,7 @@ impl Source {
             }
         }
         for write in writes {
-            self.stage.record(write.outcome, &*write);
+            stage.record(write.outcome, &*write);
         }
     }
 
@@ -128,13 +140,8 @@ impl Source {
     /// A plain stub with one call in flight. It retries under the same sequence, or at times gives up.
     pub async fn by_unary_calls(mut self) -> Vec<Write> {
         while self.goes_on().await {
-            let tries = if self.stage.rng().u8(..4) > 0 {
-                TRIES
-            } else {
-                1
-            };
             let sent = self.request();
-            let _ = self.send(&sent, tries).await;
+            let _ = self.send(&sent, self.stage.patience()).await;
         }
         self.writes
     }
@@ -184,7 +191,7 @@ impl Source {
                     self.stage.note(format_args!("{error:?}"));
                     *doubt |= had_effect(&error);
                     // Later requests may pass one that has failed.
-                    let writes = &mut self.writes[sent.first..][..sent.count];
+                    let writes = self.writes_of(sent);
                     writes.iter_mut().for_each(|write| write.ordered_by = None);
                     continue;
                 }
@@ -231,22 +238,13 @@ async fn settle(
     receipt: stratalog_client::Receipt,
 ) -> (Write, Option<Error>) {
     let answer = receipt.await;
-    write.outcome = answer
-        .as_ref()
-        .map_or_else(outcome_of, |_| Outcome::Succeeded);
+    write.outcome = Outcome::of(&answer);
     if let Ok(Stored::At { partition, offset }) = answer {
         write.place = Some(Place { partition, offset });
     }
     let error = answer.err();
     stage.record(write.outcome, (&write, &error));
     (write, error)
-}
-
-pub fn outcome_of(error: &Error) -> Outcome {
-    match error.is_outcome_unknown() {
-        true => Outcome::Unknown,
-        false => Outcome::Failed,
-    }
 }
 
 struct Stream {

@@ -1,19 +1,22 @@
 //! The ways to read a topic by position.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use stratalog_client::v1::position::At;
 use stratalog_client::v1::record_service_client::RecordServiceClient;
 use stratalog_client::v1::{self, Cursor};
 use stratalog_client::{Error, Fetched, ReadOptions};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::value::name_of;
 use crate::faults::check::{self, Anomaly, Entry, Kind, Log, Place, Reading};
-use crate::faults::stage::{RECOVERY, Stage, stub};
+use crate::faults::history::now;
+use crate::faults::stage::{Stage, stub};
 
 const LAYOUT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -46,19 +49,32 @@ pub async fn read_log(stage: &Stage, topic: &str) -> Result<Log, Anomaly> {
         ..Log::default()
     };
     while let Some(fetched) = reader.recv().await? {
-        for entry in entries_of(&fetched) {
-            let Entry { place, value, .. } = &entry;
-            stage.note(format_args!("in the end, {topic} has {value} at {place}"));
-            log.entries.insert(*place, entry);
+        let entries = entries_of(&fetched).into_iter();
+        (log.entries).extend(entries.map(|entry| (entry.place, entry)));
+    }
+    stage.keep_log(topic, &log);
+    Ok(log)
+}
+
+#[derive(Default)]
+struct Seen {
+    readings: Vec<Reading>,
+    first_at: HashMap<String, Timestamp>,
+}
+
+impl Seen {
+    fn add(&mut self, fetched: &Fetched) {
+        for entry in entries_of(fetched) {
+            self.first_at.entry(entry.value.clone()).or_insert(now());
+            self.readings.push(Reading::Record(entry));
         }
     }
-    Ok(log)
 }
 
 /// A reader that follows a topic from its first record.
 pub struct Follower {
     stage: Stage,
-    readings: Arc<Mutex<Vec<Reading>>>,
+    seen: Arc<Mutex<Seen>>,
     task: AbortOnDropHandle<Result<(), Error>>,
 }
 
@@ -66,43 +82,41 @@ impl Follower {
     /// The Rust client's reader, which must outlast the faults by itself.
     pub async fn by_client(stage: Stage, topic: &str) -> Result<Self, Error> {
         let mut reader = stage.client.reader(topic, ReadOptions::default()).await?;
-        let readings = Arc::<Mutex<Vec<_>>>::default();
-        let seen = readings.clone();
+        let seen = Arc::<Mutex<Seen>>::default();
+        let shared = seen.clone();
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(fetched) = reader.recv().await? {
-                (seen.lock()).extend(entries_of(&fetched).into_iter().map(Reading::Record));
+                shared.lock().add(&fetched);
             }
             Ok(())
         }));
-        Ok(Self {
-            stage,
-            readings,
-            task,
-        })
+        Ok(Self { stage, seen, task })
     }
 
     /// A plain stub that asks another node each time.
     pub fn by_fetches(stage: Stage, topic: &str) -> Self {
-        let readings = Arc::<Mutex<Vec<_>>>::default();
-        let fetching = fetch_for_ever(stage.clone(), topic.into(), readings.clone());
+        let seen = Arc::<Mutex<Seen>>::default();
+        let fetching = fetch_for_ever(stage.clone(), topic.into(), seen.clone());
         Self {
             stage,
-            readings,
+            seen,
             task: AbortOnDropHandle::new(tokio::spawn(fetching)),
         }
     }
 
+    /// When it first read each value.
+    pub fn first_seen(&self) -> HashMap<String, Timestamp> {
+        self.seen.lock().first_at.clone()
+    }
+
     /// Lets it reach the end of `log`, and checks all that it saw.
     pub async fn check(self, log: &Log) -> Vec<Anomaly> {
-        let began = Instant::now();
-        let mut found = loop {
-            let found = check::reader(&self.readings.lock(), log);
-            let is_behind = found.iter().any(|found| found.kind == Kind::NeverSeen);
-            if !is_behind || self.task.is_finished() || began.elapsed() > RECOVERY {
-                break found;
-            }
-            sleep(Duration::from_millis(100)).await;
-        };
+        let caught_up = || async { Ok(check::reader(&self.seen.lock().readings, log)) };
+        let mut found = self
+            .stage
+            .converge(caught_up)
+            .await
+            .unwrap_or_else(|it| vec![it]);
         if self.task.is_finished() {
             let end = format!("it ended: {:?}", self.task.await);
             found.insert(0, Kind::NoProgress.because(end));
@@ -114,11 +128,7 @@ impl Follower {
     }
 }
 
-async fn fetch_for_ever(
-    stage: Stage,
-    topic: String,
-    readings: Arc<Mutex<Vec<Reading>>>,
-) -> Result<(), Error> {
+async fn fetch_for_ever(stage: Stage, topic: String, seen: Arc<Mutex<Seen>>) -> Result<(), Error> {
     let mut cursors = Vec::new();
     let mut look_at = Instant::now();
     loop {
@@ -143,14 +153,13 @@ async fn fetch_for_ever(
         match (stage.try_once(stub!(RecordServiceClient, fetch, request))).await {
             Ok(reply) => {
                 let batches = reply.batches.into_iter().map(Fetched::from);
-                let entries = batches.flat_map(|fetched| entries_of(&fetched));
-                readings.lock().extend(entries.map(Reading::Record));
+                batches.for_each(|fetched| seen.lock().add(&fetched));
                 cursors = reply.next;
             }
             Err(error) if error.is_retry_safe() => {}
             Err(error) => {
                 let Cursor { partition, offset } = error.nearest().ok_or(error)?;
-                (readings.lock()).push(Reading::Trimmed(Place { partition, offset }));
+                (seen.lock().readings).push(Reading::Trimmed(Place { partition, offset }));
                 let cursor = cursors.iter_mut().find(|it| it.partition == partition);
                 cursor.expect("the partition was asked for").offset = offset;
             }

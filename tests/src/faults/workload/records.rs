@@ -8,10 +8,10 @@ use stratalog_client::v1::topic_service_client::TopicServiceClient;
 use stratalog_client::v1::{self};
 
 use super::Findings;
-use super::producers::{Source, TRIES};
+use super::producers::Source;
 use super::readers::{Follower, position, read_log};
 use crate::faults::check::{self, Anomaly, End, Kind, Write};
-use crate::faults::stage::{Stage, stub};
+use crate::faults::stage::{Stage, TRIES, stub};
 
 pub async fn prepare(stage: Stage) -> Result<impl Future<Output = Findings>, Anomaly> {
     let topic = "records";
