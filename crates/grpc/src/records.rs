@@ -1,12 +1,12 @@
 //! `RecordService`.
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use stratalog_api::v1::produce_stream_response::Result as Outcome;
 use stratalog_api::v1::record_service_server::RecordService;
 use stratalog_api::v1::*;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::TaskTracker;
 use tonic::{Request, Status, Streaming};
 
 use crate::{Front, Reply, reply};
@@ -53,45 +53,34 @@ impl Front {
         mut requests: Streaming<ProduceStreamRequest>,
         answers: mpsc::Sender<Answer>,
     ) {
-        let (started, mut starting) = mpsc::unbounded_channel();
-        let submitting = async {
-            let started = started;
-            let mut session = self.node.produce_session();
-            for request_number in 0.. {
-                let place = answers.reserve().await.ok()?;
-                let request = match self.stop.run_until_cancelled(requests.next()).await {
-                    Some(Some(Ok(next))) => next.request.unwrap_or_default(),
-                    Some(Some(Err(status))) => return Some(status),
-                    Some(None) => break,
-                    None => return Some(self.stopping().into()),
-                };
-                let answer = session.submit(request).await.map(move |outcome| {
-                    let result = Some(match outcome {
-                        Ok(response) => Outcome::Response(response),
-                        Err(error) => Outcome::Error(error.into()),
-                    });
-                    place.send(Ok(ProduceStreamResponse {
-                        request_number,
-                        result,
-                    }));
+        let mut session = self.node.produce_session();
+        let unanswered = TaskTracker::new();
+        let mut request_number = 0;
+        let failure = loop {
+            let Ok(place) = answers.clone().reserve_owned().await else {
+                return;
+            };
+            let request = match self.stop.run_until_cancelled(requests.next()).await {
+                Some(Some(Ok(next))) => next.request.unwrap_or_default(),
+                Some(Some(Err(status))) => break status,
+                Some(None) => return,
+                None => break self.stopping().into(),
+            };
+            let answer = session.submit(request).await;
+            unanswered.spawn(async move {
+                let result = Some(match answer.await {
+                    Ok(response) => Outcome::Response(response),
+                    Err(error) => Outcome::Error(error.into()),
                 });
-                let _ = started.send(answer);
-            }
-            None
+                place.send(Ok(ProduceStreamResponse {
+                    request_number,
+                    result,
+                }));
+            });
+            request_number += 1;
         };
-        let answering = async {
-            let mut unanswered = FuturesUnordered::new();
-            loop {
-                tokio::select! {
-                    biased;
-                    Some(()) = unanswered.next() => {}
-                    Some(answer) = starting.recv() => unanswered.push(answer),
-                    else => break,
-                }
-            }
-        };
-        if let (Some(status), ()) = tokio::join!(submitting, answering) {
-            let _ = answers.send(Err(status)).await;
-        }
+        unanswered.close();
+        unanswered.wait().await;
+        let _ = answers.send(Err(failure)).await;
     }
 }

@@ -91,7 +91,10 @@ impl Node {
 
     /// The topic called `name`. It asks the catalog's leader before it says that there is none.
     pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Error> {
-        if let Some(topic) = self.catalog.applied.borrow().topic(name) {
+        // Until the node is ready, its catalog may be from before the topic was created again.
+        if self.is_ready()
+            && let Some(topic) = self.catalog.applied.borrow().topic(name)
+        {
             return Ok(topic.clone());
         }
         Ok(Box::pin(self.fresh_catalog())
