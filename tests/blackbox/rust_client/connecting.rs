@@ -50,3 +50,23 @@ async fn advertised_addresses_that_lead_nowhere_or_to_strangers_are_not_used() {
     );
     assert!(read_all(&strangers_client).await.is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_hangs_is_given_up() {
+    let mut cluster = Cluster::start(3);
+    let client = with_topic(&cluster.addresses()[..1], 6).await;
+    let producer = client.producer(TOPIC).await.unwrap();
+    send_numbered(&producer, 0..500).await;
+    producer.flush().await.unwrap();
+    cluster.node_mut(1).pause();
+    send_numbered(&producer, 500..1_000).await;
+    producer.flush().await.unwrap();
+    cluster.node_mut(1).resume();
+    assert_once_in_key_order(
+        read_all(&client)
+            .await
+            .values()
+            .map(|value| number_of(value)),
+        1_000,
+    );
+}

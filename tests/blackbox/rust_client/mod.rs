@@ -1,6 +1,7 @@
 //! The Rust client against real nodes.
 
 mod connecting;
+mod groups;
 mod producing;
 
 use std::collections::BTreeMap;
