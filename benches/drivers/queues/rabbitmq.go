@@ -55,8 +55,7 @@ func (r rabbit) produce(run *tally, next func() []byte) {
 
 func (r rabbit) consume(run *tally) {
 	channel := r.channel()
-	// The most that a quorum queue grants a consumer by default.
-	check(channel.Qos(2000, 0, false))
+	check(channel.Qos(inFlight, 0, false))
 	for delivery := range must(channel.Consume(*topic, "bench", false, false, false, false, nil)) {
 		run.add(delivery.Body)
 		if run.records%acknowledgementsMerged == 0 || !run.wantsMore() {

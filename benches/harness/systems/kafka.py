@@ -46,7 +46,8 @@ BROKER: Properties = {
     "share.coordinator.state.topic.num.partitions": 3,
 }
 
-_PRODUCER: Properties = {"acks": "all", "enable.idempotence": "true", "linger.ms": 100}
+# Long enough for batches to fill even at 1,000 partitions. A flush ends each run.
+_PRODUCER: Properties = {"acks": "all", "enable.idempotence": "true", "linger.ms": 500}
 _JAVA_PRODUCER = {**_PRODUCER, "max.request.size": 16 * MIB, "send.buffer.bytes": -1}
 _JAVA_FETCH: Properties = {
     "max.partition.fetch.bytes": 4 * MIB,

@@ -11,6 +11,8 @@ mod write;
 use anyhow::{Result, ensure};
 use stratalog_api::v1;
 use stratalog_client::Client;
+use tokio::runtime;
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Context;
@@ -56,9 +58,22 @@ enum Job {
 }
 
 impl Job {
-    async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
-        let (client, stop) = (client.clone(), stop.clone());
-        // On a worker, like the client's own tasks: the main thread costs a wake-up each way.
+    async fn run(self, context: &Context, stop: &CancellationToken) -> Result<Outcome> {
+        if !matches!(self, Self::Latency(_)) {
+            return self.run_here(context, stop).await;
+        }
+        // With one write in flight, a second thread only adds wake-ups.
+        block_in_place(|| {
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
+            runtime.block_on(self.run_here(context, stop))
+        })
+    }
+
+    async fn run_here(self, context: &Context, stop: &CancellationToken) -> Result<Outcome> {
+        let (client, stop) = (context.connect().await?, stop.clone());
+        // As a task, like the client's own: the main thread costs a wake-up each way.
         let job = tokio::spawn(async move {
             match self {
                 Self::Produce(job) => job.run(&client, &stop).await,
@@ -71,12 +86,12 @@ impl Job {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let client = context.connect().await?;
     let stop = signal::interrupted()?;
     if let Some(job) = args.job {
-        return job.run(&client, &stop).await?.print(context);
+        return job.run(context, &stop).await?.print(context);
     }
 
+    let client = context.connect().await?;
     let name = format!("bench-{:08x}", fastrand::u32(..));
     let request = v1::CreateTopicRequest {
         name: name.clone(),
@@ -84,7 +99,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         ..Default::default()
     };
     client.create_topic(request).await?;
-    let measured = basic_jobs(&name, args.load, &client, &stop, context).await;
+    let measured = basic_jobs(&name, args.load, &stop, context).await;
     let removed = remove(&name, &client).await;
     measured.and(removed)
 }
@@ -92,16 +107,15 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 async fn basic_jobs(
     name: &str,
     load: write::Load,
-    client: &Client,
     stop: &CancellationToken,
     context: &Context,
 ) -> Result<()> {
     let produce = Job::Produce(write::Bulk::new(name, load.clone()));
-    let written = produce.run(client, stop).await?;
+    let written = produce.run(context, stop).await?;
     written.print(context)?;
 
     let consume = Job::Consume(read::Backlog::new(name, written.tally.records));
-    let read = consume.run(client, stop).await?;
+    let read = consume.run(context, stop).await?;
     if stop.is_cancelled() {
         return Ok(());
     }
@@ -114,7 +128,7 @@ async fn basic_jobs(
     read.print(context)?;
 
     let latency = Job::Latency(write::Single::new(name, load));
-    latency.run(client, stop).await?.print(context)
+    latency.run(context, stop).await?.print(context)
 }
 
 /// Deletes the topic, and the group and dead-letter topic that reading it made.

@@ -1,0 +1,47 @@
+//! `stratalog bench`.
+
+use serde_json::json;
+use stratalog_tests::Cluster;
+
+#[test]
+fn a_plain_run_writes_reads_and_leaves_nothing() {
+    let cluster = Cluster::start(1);
+    let printed = cluster.cli("bench --records 50 --duration 1h").ok();
+    let jobs: Vec<_> = printed
+        .lines()
+        .map(|line| line.split(" in ").next().unwrap())
+        .collect();
+    assert_eq!(
+        jobs,
+        [
+            "produce: 50 records",
+            "consume: 50 records",
+            "latency: 50 records"
+        ]
+    );
+    assert_eq!(cluster.cli("topic list").json(), json!([]));
+    assert_eq!(cluster.cli("group list").json(), json!([]));
+}
+
+#[test]
+fn every_way_of_consuming_reads_what_was_produced() {
+    let cluster = Cluster::start(1);
+    cluster.cli("topic create load").ok();
+    let produce = "bench produce --topic load --records 200 --keys 20 --duration 1h";
+    let written = cluster.cli(produce).json();
+    for flags in [
+        "--group a",
+        "--group b --mode shared",
+        "--group c --mode keyed --handler-time 1ms --workers 8",
+    ] {
+        let read = cluster
+            .cli(&format!("bench consume --topic load {flags}"))
+            .json();
+        assert_eq!(read["records"], 200, "{flags}");
+        assert_eq!(read["checksum"], written["checksum"], "{flags}");
+    }
+    cluster
+        .cli("bench consume --topic load --group a --mode keyed")
+        .fails("another mode");
+    cluster.cli("bench produce --topic laod").fails("load");
+}
