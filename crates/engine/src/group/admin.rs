@@ -150,6 +150,7 @@ impl Group {
             self.news.woken.push(id);
         }
         (self.is_unbalanced, self.may_overflow) = (true, true);
+        self.whet_all();
         Ok(())
     }
 

@@ -60,6 +60,12 @@ impl Group {
         }
     }
 
+    pub(super) fn whet_all(&mut self) {
+        for id in self.members.keys().copied().collect::<Vec<_>>() {
+            self.whet(id);
+        }
+    }
+
     fn next_hungry(&mut self) -> Option<MemberId> {
         loop {
             let id = self.hungry.pop_front()?;

@@ -101,6 +101,8 @@ impl Lane {
         for offset in run {
             match self.keys.remove(offset) {
                 Removed::NewHead(next) if self.is_filed_elsewhere(next) => {}
+                // Leases from another mode can end several records of a key at once.
+                Removed::NewHead(next) if !progress.open.contains(next) => {}
                 Removed::NewHead(next) => self.file_one(progress, next, true, wall_ms),
                 Removed::Emptied(key) if progress.parked.contains_key(&key) => {
                     self.starved.insert(key);

@@ -28,6 +28,8 @@ mod retry;
 mod seals;
 mod settings;
 mod settle;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
@@ -234,9 +236,7 @@ impl Group {
         self.end_silent_members();
         self.force_handovers();
         self.evict_stuck_keys();
-        for id in self.members.keys().copied().collect::<Vec<_>>() {
-            self.whet(id);
-        }
+        self.whet_all();
     }
 
     /// The changes since the last call, to be replicated in order.
