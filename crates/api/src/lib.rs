@@ -19,7 +19,7 @@ pub mod v1 {
     include!("generated/stratalog.v1.rs");
 }
 
-pub use batch::{Batch, BatchBuilder, NewRecord, RecordView, Records};
+pub use batch::{Batch, BatchBuilder, NewRecord, RecordView, Records, Traits};
 pub use delay::{DELAY_LEVELS, delay_of_level};
 pub use error::Error;
 pub use name::check_name;

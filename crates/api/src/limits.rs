@@ -73,3 +73,27 @@ pub const TRANSACTION_CHECKS: u32 = 15;
 
 /// The most writes in one transaction, atomic produce or acknowledgement.
 pub const WRITES: usize = 1_000;
+
+/// The longest pattern, and the longest routing key that a `topic` exchange takes.
+pub const ROUTING_KEY_BYTES: usize = 255;
+
+/// The most bindings of one exchange.
+pub const BINDINGS: usize = 100_000;
+
+/// The most patterns in a group's filter.
+pub const FILTER_PATTERNS: usize = 100;
+
+/// The most headers that a binding or a filter matches.
+pub const RULE_HEADERS: usize = 32;
+
+/// The most that their names and values may add up to.
+pub const RULE_HEADER_BYTES: usize = 2048;
+
+/// The most that the copies of one published batch, for all its topics, may add up to.
+pub const ROUTED_BYTES: usize = 512 * MIB;
+
+/// The longest that a topic can recognise a record id.
+pub const LONGEST_DEDUP_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// The most record ids that one partition remembers.
+pub const RECENT_IDS: usize = 20_000_000;

@@ -42,6 +42,9 @@ fn code_of(reason: ErrorReason) -> Code {
         Reason::TimerExists | Reason::TransactionExists => Code::AlreadyExists,
         Reason::TransactionNotFound => Code::NotFound,
         Reason::TransactionCommitted | Reason::TransactionRolledBack => Code::FailedPrecondition,
+        Reason::ExchangeNotFound => Code::NotFound,
+        Reason::ExchangeExists => Code::AlreadyExists,
+        Reason::Unroutable => Code::FailedPrecondition,
         Reason::Damaged => Code::DataLoss,
         Reason::Internal => Code::Internal,
     }
@@ -149,6 +152,7 @@ mod tests {
             count: 100,
             record_indexes: (0..100).collect(),
             duplicate: true,
+            same_id: false,
         };
         for (partitions, is_cut) in [(100, false), (10_000, true)] {
             let error = Error::new(ErrorReason::DiskFull, "é".repeat(9_000))

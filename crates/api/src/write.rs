@@ -22,6 +22,14 @@ impl Write {
         Self::new(topic, builder.finish())
     }
 
+    /// Records for the topics that `exchange` routes them to.
+    pub fn to_exchange(exchange: impl Into<String>, batch: Batch) -> Self {
+        Self {
+            exchange: exchange.into(),
+            ..Self::new("", batch)
+        }
+    }
+
     /// Makes it a timer that is due after `delay`.
     #[must_use]
     pub fn after(mut self, delay: Duration) -> Self {
@@ -54,6 +62,7 @@ impl From<Write> for ProduceRequest {
     fn from(write: Write) -> Self {
         Self {
             topic: write.topic,
+            exchange: write.exchange,
             batch: write.batch,
             partition: write.partition,
             delay_level: write.delay_level,

@@ -26,6 +26,7 @@
 mod admin;
 mod client;
 mod consumer;
+mod exchanges;
 mod group_admin;
 mod link;
 mod nodes;

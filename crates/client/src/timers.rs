@@ -57,7 +57,26 @@ impl Client {
         let request = v1::CancelTimerRequest {
             topic: topic.into(),
             timer_id: timer_id.into(),
+            ..Default::default()
         };
+        self.cancel(request).await
+    }
+
+    /// [`Client::cancel_timer`] for a timer that was published to an exchange.
+    pub async fn cancel_exchange_timer(
+        &self,
+        exchange: &str,
+        timer_id: &str,
+    ) -> Result<CancelOutcome, Error> {
+        let request = v1::CancelTimerRequest {
+            exchange: exchange.into(),
+            timer_id: timer_id.into(),
+            ..Default::default()
+        };
+        self.cancel(request).await
+    }
+
+    async fn cancel(&self, request: v1::CancelTimerRequest) -> Result<CancelOutcome, Error> {
         let cancel = stub_call!(TimerServiceClient, cancel_timer, request);
         Ok(self.call(cancel).await?.outcome())
     }

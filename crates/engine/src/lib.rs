@@ -4,6 +4,7 @@ pub mod catalog;
 pub mod group;
 pub mod outbox;
 pub mod partition;
+pub mod routing;
 
 /// What the logs and their snapshots hold, generated from `proto/stratalog/internal/engine`.
 #[allow(clippy::all)]

@@ -4,6 +4,7 @@
 #![recursion_limit = "256"]
 
 mod cluster;
+mod exchanges;
 mod groups;
 mod records;
 mod timers;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::v1::cluster_service_server::ClusterServiceServer;
+use stratalog_api::v1::exchange_service_server::ExchangeServiceServer;
 use stratalog_api::v1::group_service_server::GroupServiceServer;
 use stratalog_api::v1::record_service_server::RecordServiceServer;
 use stratalog_api::v1::timer_service_server::TimerServiceServer;
@@ -99,6 +101,7 @@ pub async fn serve(
         .add_service(service!(RecordServiceServer))
         .add_service(service!(GroupServiceServer))
         .add_service(service!(TopicServiceServer))
+        .add_service(service!(ExchangeServiceServer))
         .add_service(service!(TimerServiceServer))
         .add_service(service!(TransactionServiceServer))
         .add_service(service!(ClusterServiceServer));

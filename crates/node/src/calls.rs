@@ -88,6 +88,8 @@ methods! {
     56 => wire::ListHeldTransactions,
     57 => wire::TakeCheck,
     58 => wire::CountCheck,
+
+    70 => wire::FindIds,
 }
 
 async fn answer<C: Call>(node: Node, request: Bytes) -> Vec<Bytes> {

@@ -9,6 +9,7 @@
 mod calls;
 mod catalog;
 mod cluster;
+mod exchanges;
 mod fetch;
 mod governor;
 mod group;
@@ -63,6 +64,7 @@ pub struct Core {
     frames: group::FrameCache,
     view: group::View,
     intake: produce::Intake,
+    backlogs: outbox::Backlogs,
     status: watch::Sender<Status>,
     stop: CancellationToken,
 }

@@ -4,6 +4,7 @@
 //! again after a failover stores nothing twice.
 
 mod held;
+mod placements;
 
 use std::collections::BTreeMap;
 use std::future::Future;
@@ -14,8 +15,8 @@ use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use stratalog_api::v1::{self, ErrorReason, Placement};
-use stratalog_api::{Batch, Error, limits};
+use stratalog_api::v1::{self, ErrorReason};
+use stratalog_api::{Batch, Error, Traits, limits};
 use stratalog_engine::stored::{Sender, Topic};
 use stratalog_raft::LogNumber;
 use stratalog_route::{Part, Pipeline, retry, seed_of, split};
@@ -23,6 +24,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout_at;
 
 use self::held::Held;
+use self::placements::placements;
 use crate::calls::{Call, start_now};
 use crate::holding::Holdback;
 use crate::wire::{Append, Appended};
@@ -75,7 +77,7 @@ pub(crate) struct Admitted {
     /// The caller gave no producer id, so it cannot safely send the request again.
     pub anonymous: bool,
     seed: u64,
-    has_ttl: bool,
+    traits: Traits,
     direct: Option<v1::Direct>,
     _room: OwnedSemaphorePermit,
 }
@@ -252,7 +254,7 @@ impl Node {
                 direct: request.direct,
             })));
         }
-        let (batch, has_ttl) = Batch::check_for_ttl(request.batch)?;
+        let (batch, traits) = Batch::survey(request.batch)?;
         if batch.is_empty() {
             return Err(invalid("the batch has no records"));
         }
@@ -262,7 +264,7 @@ impl Node {
             .await?;
         Ok(Admission::Records(Admitted {
             _room: self.room_for(batch.bytes().len()).await,
-            has_ttl,
+            traits,
             topic,
             batch,
             partition: request.partition,
@@ -322,7 +324,7 @@ impl Node {
         let leader = self.leader(append.log)?;
         let appended = self.call(leader, append).await?;
         Ok(v1::ProduceResponse {
-            placements: vec![placement(part, appended)],
+            placements: placements(part, appended),
             leader: Some(leader).filter(|&leader| leader != self.id),
             ..Default::default()
         })
@@ -345,7 +347,7 @@ impl Node {
             let (mut refused, mut failure) = (Vec::new(), None::<Error>);
             for (part, outcome) in join_all(parts).await {
                 match outcome {
-                    Ok(appended) => stored.push(placement(part, appended)),
+                    Ok(appended) => stored.extend(placements(part, appended)),
                     Err(error) if error.reason() == ErrorReason::StaleLayout => refused.push(part),
                     Err(error) => failure = Some(worse(failure, error)),
                 }
@@ -462,7 +464,8 @@ impl Admitted {
             previous_sequence: None,
             batch: part.batch.bytes().clone(),
             count: part.batch.count(),
-            has_ttl: self.has_ttl,
+            has_ttl: self.traits.has_ttl,
+            has_ids: self.traits.has_ids,
         })
     }
 }
@@ -497,16 +500,6 @@ fn gather(batch: &Batch, parts: &[Part]) -> Part {
         partition: 0,
         batch: builder.finish(),
         record_indexes: indexes,
-    }
-}
-
-fn placement(part: Part, appended: Appended) -> Placement {
-    Placement {
-        partition: part.partition,
-        base_offset: appended.base_offset,
-        count: part.batch.count(),
-        record_indexes: part.record_indexes,
-        duplicate: appended.duplicate,
     }
 }
 

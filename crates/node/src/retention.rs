@@ -35,7 +35,10 @@ async fn enforce_on(node: &Node, topic: &Topic) {
     let led: Vec<_> = held.filter(|partition| partition.leads()).collect();
     let share = share_of(node, topic, &led).await;
     let due = led.into_iter().filter_map(|partition| {
-        let cutoff_ms = partition.with_state(|state| state.expiry(rule, now_ms));
+        let window_ms = topic.id_window_ms();
+        partition.forget_old_ids(window_ms);
+        let cutoff_ms =
+            partition.with_state(|state| state.expiry(state.keeping_ids(rule, window_ms), now_ms));
         (cutoff_ms.is_some() || share.is_some()).then_some((partition, cutoff_ms))
     });
     let due: Vec<_> = due.collect();

@@ -65,14 +65,19 @@ impl Node {
         self.catalog()
     }
 
+    /// The catalog to list from. A node that has just started may have only the beginning of it.
+    pub(crate) async fn listed_catalog(&self) -> Result<Arc<Catalog>, Error> {
+        match self.is_ready() {
+            true => Ok(self.best_catalog().await),
+            false => self.fresh_catalog().await,
+        }
+    }
+
     pub async fn list_topics(
         &self,
         request: v1::ListTopicsRequest,
     ) -> Result<v1::ListTopicsResponse, Error> {
-        let catalog = match self.is_ready() {
-            true => self.best_catalog().await,
-            false => self.fresh_catalog().await?,
-        };
+        let catalog = self.listed_catalog().await?;
         let listed = catalog
             .topics()
             .filter(|topic| request.include_internal || !topic.is_internal());

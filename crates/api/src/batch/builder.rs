@@ -61,6 +61,13 @@ impl<'a> NewRecord<'a> {
         self
     }
 
+    /// Sets the routing key.
+    #[must_use]
+    pub fn routing_key(mut self, routing_key: &'a str) -> Self {
+        self.routing_key = routing_key;
+        self
+    }
+
     /// What chooses the record's partition: its key, or else its id.
     #[inline]
     pub fn placement_key(&self) -> Option<&'a [u8]> {

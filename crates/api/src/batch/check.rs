@@ -1,5 +1,6 @@
 //! Admission of a batch: one pass, with no allocation, after which no decoder can trip on it.
 
+use super::Traits;
 use super::wire::{self, take_field, take_record};
 use crate::Error;
 use crate::limits::{HEADERS, RECORD_BYTES};
@@ -37,17 +38,17 @@ impl Fault {
 const BAD_FIELD: Fault = Fault::Malformed("a field is cut short or is not protobuf");
 const BAD_TYPE: Fault = Fault::Malformed("a field has the wrong wire type");
 
-/// How many records there are, and whether one has a time to live.
-pub fn count_valid_records(mut batch: &[u8]) -> Result<(u32, bool), Error> {
-    let (mut count, mut has_ttl) = (0, false);
+/// How many records there are, and what they have.
+pub fn count_valid_records(mut batch: &[u8]) -> Result<(u32, Traits), Error> {
+    let (mut count, mut traits) = (0, Traits::default());
     while !batch.is_empty() {
         take_record(&mut batch)
             .ok_or(Fault::Malformed("it is cut short or is not a Record"))
-            .and_then(|fields| check_record(fields, &mut has_ttl))
+            .and_then(|fields| check_record(fields, &mut traits))
             .map_err(move |fault| fault.into_error(&format!("record {count} of the batch")))?;
         count += 1;
     }
-    Ok((count, has_ttl))
+    Ok((count, traits))
 }
 
 #[inline]
@@ -62,7 +63,7 @@ pub fn check_limits(content_bytes: usize, headers: usize) -> Result<(), Fault> {
 }
 
 #[inline(always)]
-fn check_record(mut fields: &[u8], has_ttl: &mut bool) -> Result<(), Fault> {
+fn check_record(mut fields: &[u8], traits: &mut Traits) -> Result<(), Fault> {
     let at_least = fields.len().saturating_sub(FRAMING_BYTES);
     let (mut content_bytes, mut headers) = (0, 0);
     while !fields.is_empty() {
@@ -73,11 +74,14 @@ fn check_record(mut fields: &[u8], has_ttl: &mut bool) -> Result<(), Fault> {
                 headers += 1;
                 check_header(field.bytes)?
             }
-            wire::ID => check_text(field.bytes, "its id is not UTF-8")?,
+            wire::ID => {
+                traits.has_ids = true;
+                check_text(field.bytes, "its id is not UTF-8")?
+            }
             wire::ROUTING_KEY => check_text(field.bytes, "its routing key is not UTF-8")?,
             wire::TIMESTAMP => 0,
             wire::TTL => {
-                *has_ttl = true;
+                traits.has_ttl = true;
                 0
             }
             other => check_unknown(other, wire::TTL)?,

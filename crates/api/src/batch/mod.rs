@@ -30,18 +30,27 @@ pub struct Batch {
     count: u32,
 }
 
+/// Whether any record of a batch has a field that costs a partition more work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    /// A time to live.
+    pub has_ttl: bool,
+    /// An id.
+    pub has_ids: bool,
+}
+
 impl Batch {
     /// Checks the `Batch` field of a message: its wire types, its UTF-8, and the limits on a
     /// record. A batch with no records passes.
     pub fn check(field: Vec<Bytes>) -> Result<Self, Error> {
-        Self::check_for_ttl(field).map(|(batch, _)| batch)
+        Self::survey(field).map(|(batch, _)| batch)
     }
 
-    /// [`Batch::check`], which also says whether a record has a time to live.
-    pub fn check_for_ttl(field: Vec<Bytes>) -> Result<(Self, bool), Error> {
+    /// [`Batch::check`], which also says what its records need of a partition.
+    pub fn survey(field: Vec<Bytes>) -> Result<(Self, Traits), Error> {
         let bytes = join(field);
-        let (count, has_ttl) = check::count_valid_records(&bytes)?;
-        Ok((Self { bytes, count }, has_ttl))
+        let (count, traits) = check::count_valid_records(&bytes)?;
+        Ok((Self { bytes, count }, traits))
     }
 
     /// Takes `count` records that passed [`Batch::check`] before, such as stored ones.
@@ -64,6 +73,13 @@ impl Batch {
             builder.push(&record.into());
         }
         builder.finish()
+    }
+
+    /// What [`Batch::survey`] would say of it.
+    pub fn traits(&self) -> Traits {
+        let mut traits = Traits::default();
+        self.records().for_each(|record| record.add_to(&mut traits));
+        traits
     }
 
     /// How many records there are.

@@ -5,6 +5,7 @@ use std::iter::from_fn;
 
 use bytes::Bytes;
 
+use super::Traits;
 use super::wire::{self, Field, take_field, take_record};
 use crate::v1;
 
@@ -100,6 +101,14 @@ impl<'a> RecordView<'a> {
     pub fn placement_key(&self) -> Option<&'a [u8]> {
         let id = || Some(bytes(self.fields, wire::ID)).filter(|id| !id.is_empty());
         self.key().or_else(id)
+    }
+
+    #[inline]
+    pub(super) fn add_to(&self, traits: &mut Traits) {
+        for field in fields(self.fields) {
+            traits.has_ttl |= field.tag == wire::TTL;
+            traits.has_ids |= field.tag == wire::ID;
+        }
     }
 
     /// The record as it lies in its batch, tag and length included: a batch of one.

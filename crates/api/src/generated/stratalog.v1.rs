@@ -637,9 +637,11 @@ pub struct Record {
     /// The producer's own time for the record, in Unix milliseconds. The broker never acts on it.
     #[prost(int64, optional, tag = "4")]
     pub timestamp_ms: ::core::option::Option<i64>,
-    /// The producer's name for the record. A record with an id and no key is placed by its id.
+    /// The producer's name for the record. A partition stores an id once within its topic's `dedup_window_ms`.
+    /// A record with an id and no key is placed by its id.
     #[prost(string, tag = "5")]
     pub id: ::prost::alloc::string::String,
+    /// What exchanges and group filters match against.
     #[prost(string, tag = "6")]
     pub routing_key: ::prost::alloc::string::String,
     /// How long the record is worth delivering to a group, from when it entered its topic.
@@ -653,6 +655,17 @@ pub struct Header {
     pub name: ::prost::alloc::string::String,
     #[prost(bytes = "bytes", tag = "2")]
     pub value: ::prost::bytes::Bytes,
+}
+/// Selects records. With nothing set it selects all; with patterns and headers, both must match.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Filter {
+    /// At most 100 patterns, as in a `topic` exchange. A record's routing key must match one.
+    #[prost(string, repeated, tag = "1")]
+    pub routing_keys: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(message, repeated, tag = "2")]
+    pub headers: ::prost::alloc::vec::Vec<Header>,
+    #[prost(enumeration = "HeaderMatch", tag = "3")]
+    pub header_match: i32,
 }
 /// Records that are sent, stored and served together.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -718,9 +731,12 @@ pub struct Placement {
     /// Which records of the request these are, counted from 0. Empty when they are all of them.
     #[prost(uint32, repeated, tag = "4")]
     pub record_indexes: ::prost::alloc::vec::Vec<u32>,
-    /// An earlier try had already stored them; these are its offsets.
+    /// They were already stored, and these are the first offsets.
     #[prost(bool, tag = "5")]
     pub duplicate: bool,
+    /// With `duplicate`: they were recognised by their ids, and not as an earlier try of this request.
+    #[prost(bool, tag = "6")]
+    pub same_id: bool,
 }
 /// Names leased records. A group gives every record that it delivers the next tag, and never uses a tag twice,
 /// so receipts whose tags follow one another may be joined, and a receipt may be split.
@@ -752,6 +768,40 @@ pub struct Write {
     /// If a timer with this id is pending when these records are released, they go to `__undeliverable`.
     #[prost(string, tag = "7")]
     pub timer_id: ::prost::alloc::string::String,
+    /// Instead of `topic`.
+    #[prost(string, tag = "20")]
+    pub exchange: ::prost::alloc::string::String,
+}
+/// How many of some headers a record must have, with equal values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum HeaderMatch {
+    /// ALL.
+    Unspecified = 0,
+    All = 1,
+    Any = 2,
+}
+impl HeaderMatch {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "HEADER_MATCH_UNSPECIFIED",
+            Self::All => "HEADER_MATCH_ALL",
+            Self::Any => "HEADER_MATCH_ANY",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "HEADER_MATCH_UNSPECIFIED" => Some(Self::Unspecified),
+            "HEADER_MATCH_ALL" => Some(Self::All),
+            "HEADER_MATCH_ANY" => Some(Self::Any),
+            _ => None,
+        }
+    }
 }
 /// Why a call failed. It is in the details of every failed call's status, and in the replies of streams.
 /// The reason's name is also in the trailing metadata, as `stratalog-reason`.
@@ -834,6 +884,10 @@ pub enum ErrorReason {
     TransactionCommitted = 43,
     /// The transaction was rolled back, and the first decision stands.
     TransactionRolledBack = 44,
+    ExchangeNotFound = 70,
+    ExchangeExists = 71,
+    /// No binding of the exchange takes a record. The message says which, and why.
+    Unroutable = 72,
 }
 impl ErrorReason {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -871,6 +925,9 @@ impl ErrorReason {
             Self::TransactionExists => "ERROR_REASON_TRANSACTION_EXISTS",
             Self::TransactionCommitted => "ERROR_REASON_TRANSACTION_COMMITTED",
             Self::TransactionRolledBack => "ERROR_REASON_TRANSACTION_ROLLED_BACK",
+            Self::ExchangeNotFound => "ERROR_REASON_EXCHANGE_NOT_FOUND",
+            Self::ExchangeExists => "ERROR_REASON_EXCHANGE_EXISTS",
+            Self::Unroutable => "ERROR_REASON_UNROUTABLE",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -905,8 +962,855 @@ impl ErrorReason {
             "ERROR_REASON_TRANSACTION_EXISTS" => Some(Self::TransactionExists),
             "ERROR_REASON_TRANSACTION_COMMITTED" => Some(Self::TransactionCommitted),
             "ERROR_REASON_TRANSACTION_ROLLED_BACK" => Some(Self::TransactionRolledBack),
+            "ERROR_REASON_EXCHANGE_NOT_FOUND" => Some(Self::ExchangeNotFound),
+            "ERROR_REASON_EXCHANGE_EXISTS" => Some(Self::ExchangeExists),
+            "ERROR_REASON_UNROUTABLE" => Some(Self::Unroutable),
             _ => None,
         }
+    }
+}
+/// An exchange's settings.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Exchange {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Never reused: an exchange that is deleted and created again has a new one.
+    #[prost(uint64, tag = "2")]
+    pub id: u64,
+    #[prost(enumeration = "ExchangeType", tag = "3")]
+    pub r#type: i32,
+    /// How many bindings it has.
+    #[prost(uint32, tag = "4")]
+    pub bindings: u32,
+}
+/// Sends some of an exchange's records to a topic, which gets a record once however many bindings match.
+/// It is removed when its topic is deleted.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Binding {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    /// Required by `direct` and `topic` exchanges, of up to 255 bytes.
+    #[prost(string, optional, tag = "2")]
+    pub routing_key: ::core::option::Option<::prost::alloc::string::String>,
+    /// Required by `headers` exchanges.
+    #[prost(message, repeated, tag = "3")]
+    pub headers: ::prost::alloc::vec::Vec<Header>,
+    #[prost(enumeration = "HeaderMatch", tag = "4")]
+    pub header_match: i32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CreateExchangeRequest {
+    /// 1 to 249 of `a-z A-Z 0-9 . _ -`, not starting with `__`. A topic may have the same name.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Required.
+    #[prost(enumeration = "ExchangeType", tag = "2")]
+    pub r#type: i32,
+    /// Succeed, and change nothing, if the exchange exists and has this type.
+    #[prost(bool, tag = "3")]
+    pub if_not_exists: bool,
+    /// Any value unique to this call. Sent again with it, the call succeeds instead of finding its own exchange in the way.
+    #[prost(string, tag = "4")]
+    pub request_id: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CreateExchangeResponse {
+    #[prost(message, optional, tag = "1")]
+    pub exchange: ::core::option::Option<Exchange>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListExchangesRequest {}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListExchangesResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub exchanges: ::prost::alloc::vec::Vec<Exchange>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DescribeExchangeRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// The last reply's `next_page_token`.
+    #[prost(string, tag = "2")]
+    pub page_token: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DescribeExchangeResponse {
+    #[prost(message, optional, tag = "1")]
+    pub exchange: ::core::option::Option<Exchange>,
+    /// As many as fit a reply.
+    #[prost(message, repeated, tag = "2")]
+    pub bindings: ::prost::alloc::vec::Vec<Binding>,
+    /// Empty after the last page.
+    #[prost(string, tag = "3")]
+    pub next_page_token: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct BindRequest {
+    #[prost(string, tag = "1")]
+    pub exchange: ::prost::alloc::string::String,
+    /// At least one. One that exists changes nothing.
+    #[prost(message, repeated, tag = "2")]
+    pub bindings: ::prost::alloc::vec::Vec<Binding>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct BindResponse {
+    #[prost(message, optional, tag = "1")]
+    pub exchange: ::core::option::Option<Exchange>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct UnbindRequest {
+    #[prost(string, tag = "1")]
+    pub exchange: ::prost::alloc::string::String,
+    /// At least one, each as it was bound. One that does not exist changes nothing.
+    #[prost(message, repeated, tag = "2")]
+    pub bindings: ::prost::alloc::vec::Vec<Binding>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct UnbindResponse {
+    #[prost(message, optional, tag = "1")]
+    pub exchange: ::core::option::Option<Exchange>,
+    /// How many of the bindings it had.
+    #[prost(uint32, tag = "2")]
+    pub removed: u32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeleteExchangeRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeleteExchangeResponse {}
+/// What an exchange routes by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ExchangeType {
+    Unspecified = 0,
+    /// A binding takes the records whose routing key equals its own.
+    Direct = 1,
+    /// Every binding takes every record.
+    Fanout = 2,
+    /// A binding takes the records whose routing key matches its pattern. Both are split into words at dots,
+    /// `*` is exactly one word, `#` is zero or more, and the empty key has no words.
+    Topic = 3,
+    /// A binding takes the records that have all, or any, of its headers.
+    Headers = 4,
+}
+impl ExchangeType {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "EXCHANGE_TYPE_UNSPECIFIED",
+            Self::Direct => "EXCHANGE_TYPE_DIRECT",
+            Self::Fanout => "EXCHANGE_TYPE_FANOUT",
+            Self::Topic => "EXCHANGE_TYPE_TOPIC",
+            Self::Headers => "EXCHANGE_TYPE_HEADERS",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "EXCHANGE_TYPE_UNSPECIFIED" => Some(Self::Unspecified),
+            "EXCHANGE_TYPE_DIRECT" => Some(Self::Direct),
+            "EXCHANGE_TYPE_FANOUT" => Some(Self::Fanout),
+            "EXCHANGE_TYPE_TOPIC" => Some(Self::Topic),
+            "EXCHANGE_TYPE_HEADERS" => Some(Self::Headers),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod exchange_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Administers exchanges, which route records to topics by their routing keys or headers.
+    /// To publish, call `Produce` with `exchange` instead of `topic`. Every call is safe to repeat.
+    #[derive(Debug, Clone)]
+    pub struct ExchangeServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl ExchangeServiceClient<tonic::transport::Channel> {
+        /// Attempt to create a new client by connecting to a given endpoint.
+        pub async fn connect<D>(dst: D) -> Result<Self, tonic::transport::Error>
+        where
+            D: TryInto<tonic::transport::Endpoint>,
+            D::Error: Into<StdError>,
+        {
+            let conn = tonic::transport::Endpoint::new(dst)?.connect().await?;
+            Ok(Self::new(conn))
+        }
+    }
+    impl<T> ExchangeServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ExchangeServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ExchangeServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        pub async fn create_exchange(
+            &mut self,
+            request: impl tonic::IntoRequest<super::CreateExchangeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CreateExchangeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ExchangeService/CreateExchange",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("stratalog.v1.ExchangeService", "CreateExchange"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+        pub async fn list_exchanges(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListExchangesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListExchangesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ExchangeService/ListExchanges",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("stratalog.v1.ExchangeService", "ListExchanges"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+        /// An exchange and its bindings.
+        pub async fn describe_exchange(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DescribeExchangeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DescribeExchangeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ExchangeService/DescribeExchange",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("stratalog.v1.ExchangeService", "DescribeExchange"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+        /// Adds all of the bindings or none. Records that are published after it answers go by them.
+        pub async fn bind(
+            &mut self,
+            request: impl tonic::IntoRequest<super::BindRequest>,
+        ) -> std::result::Result<tonic::Response<super::BindResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ExchangeService/Bind",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.ExchangeService", "Bind"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Removes bindings. Records that were accepted before, such as delayed ones, still arrive.
+        pub async fn unbind(
+            &mut self,
+            request: impl tonic::IntoRequest<super::UnbindRequest>,
+        ) -> std::result::Result<tonic::Response<super::UnbindResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ExchangeService/Unbind",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.ExchangeService", "Unbind"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Deletes an exchange and its bindings. Its topics stay, and its pending timers still fire.
+        pub async fn delete_exchange(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DeleteExchangeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeleteExchangeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.ExchangeService/DeleteExchange",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("stratalog.v1.ExchangeService", "DeleteExchange"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod exchange_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ExchangeServiceServer.
+    #[async_trait]
+    pub trait ExchangeService: std::marker::Send + std::marker::Sync + 'static {
+        async fn create_exchange(
+            &self,
+            request: tonic::Request<super::CreateExchangeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CreateExchangeResponse>,
+            tonic::Status,
+        >;
+        async fn list_exchanges(
+            &self,
+            request: tonic::Request<super::ListExchangesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListExchangesResponse>,
+            tonic::Status,
+        >;
+        /// An exchange and its bindings.
+        async fn describe_exchange(
+            &self,
+            request: tonic::Request<super::DescribeExchangeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DescribeExchangeResponse>,
+            tonic::Status,
+        >;
+        /// Adds all of the bindings or none. Records that are published after it answers go by them.
+        async fn bind(
+            &self,
+            request: tonic::Request<super::BindRequest>,
+        ) -> std::result::Result<tonic::Response<super::BindResponse>, tonic::Status>;
+        /// Removes bindings. Records that were accepted before, such as delayed ones, still arrive.
+        async fn unbind(
+            &self,
+            request: tonic::Request<super::UnbindRequest>,
+        ) -> std::result::Result<tonic::Response<super::UnbindResponse>, tonic::Status>;
+        /// Deletes an exchange and its bindings. Its topics stay, and its pending timers still fire.
+        async fn delete_exchange(
+            &self,
+            request: tonic::Request<super::DeleteExchangeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeleteExchangeResponse>,
+            tonic::Status,
+        >;
+    }
+    /// Administers exchanges, which route records to topics by their routing keys or headers.
+    /// To publish, call `Produce` with `exchange` instead of `topic`. Every call is safe to repeat.
+    #[derive(Debug)]
+    pub struct ExchangeServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ExchangeServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ExchangeServiceServer<T>
+    where
+        T: ExchangeService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/stratalog.v1.ExchangeService/CreateExchange" => {
+                    #[allow(non_camel_case_types)]
+                    struct CreateExchangeSvc<T: ExchangeService>(pub Arc<T>);
+                    impl<
+                        T: ExchangeService,
+                    > tonic::server::UnaryService<super::CreateExchangeRequest>
+                    for CreateExchangeSvc<T> {
+                        type Response = super::CreateExchangeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::CreateExchangeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ExchangeService>::create_exchange(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = CreateExchangeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ExchangeService/ListExchanges" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListExchangesSvc<T: ExchangeService>(pub Arc<T>);
+                    impl<
+                        T: ExchangeService,
+                    > tonic::server::UnaryService<super::ListExchangesRequest>
+                    for ListExchangesSvc<T> {
+                        type Response = super::ListExchangesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListExchangesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ExchangeService>::list_exchanges(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListExchangesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ExchangeService/DescribeExchange" => {
+                    #[allow(non_camel_case_types)]
+                    struct DescribeExchangeSvc<T: ExchangeService>(pub Arc<T>);
+                    impl<
+                        T: ExchangeService,
+                    > tonic::server::UnaryService<super::DescribeExchangeRequest>
+                    for DescribeExchangeSvc<T> {
+                        type Response = super::DescribeExchangeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DescribeExchangeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ExchangeService>::describe_exchange(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DescribeExchangeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ExchangeService/Bind" => {
+                    #[allow(non_camel_case_types)]
+                    struct BindSvc<T: ExchangeService>(pub Arc<T>);
+                    impl<
+                        T: ExchangeService,
+                    > tonic::server::UnaryService<super::BindRequest> for BindSvc<T> {
+                        type Response = super::BindResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::BindRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ExchangeService>::bind(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = BindSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ExchangeService/Unbind" => {
+                    #[allow(non_camel_case_types)]
+                    struct UnbindSvc<T: ExchangeService>(pub Arc<T>);
+                    impl<
+                        T: ExchangeService,
+                    > tonic::server::UnaryService<super::UnbindRequest>
+                    for UnbindSvc<T> {
+                        type Response = super::UnbindResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::UnbindRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ExchangeService>::unbind(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = UnbindSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.ExchangeService/DeleteExchange" => {
+                    #[allow(non_camel_case_types)]
+                    struct DeleteExchangeSvc<T: ExchangeService>(pub Arc<T>);
+                    impl<
+                        T: ExchangeService,
+                    > tonic::server::UnaryService<super::DeleteExchangeRequest>
+                    for DeleteExchangeSvc<T> {
+                        type Response = super::DeleteExchangeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DeleteExchangeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ExchangeService>::delete_exchange(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DeleteExchangeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ExchangeServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "stratalog.v1.ExchangeService";
+    impl<T> tonic::server::NamedService for ExchangeServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
     }
 }
 /// Records of one partition, leased to a consumer.
@@ -2652,6 +3556,14 @@ pub struct ProduceRequest {
     /// With `atomic`: records for other topics, or with other delays.
     #[prost(message, repeated, tag = "13")]
     pub more_writes: ::prost::alloc::vec::Vec<Write>,
+    /// Instead of `topic`: publishes the records to the topics that this exchange's bindings choose now.
+    /// All of those get them or none does, and the answer comes as it does with `atomic`.
+    /// A record that no binding takes fails the request with UNROUTABLE.
+    #[prost(string, tag = "20")]
+    pub exchange: ::prost::alloc::string::String,
+    /// With `exchange` and no `more_writes`: unless all the records are unroutable, store the others.
+    #[prost(bool, tag = "21")]
+    pub skip_unroutable: bool,
 }
 /// Asks for a single try at one log: the request's `partition`, or its `delay_level`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -2665,7 +3577,7 @@ pub struct Direct {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ProduceResponse {
-    /// Where the records are. Empty for delayed and atomic records, which get their offsets when they are released.
+    /// Where the records are. Empty for delayed, atomic and published records, which get their offsets when they are released.
     #[prost(message, repeated, tag = "1")]
     pub placements: ::prost::alloc::vec::Vec<Placement>,
     /// For delayed records: the earliest time they enter the topic, in Unix milliseconds.
@@ -2677,6 +3589,9 @@ pub struct ProduceResponse {
     /// For a timer, unless the request has `more_writes`.
     #[prost(string, tag = "4")]
     pub timer_id: ::prost::alloc::string::String,
+    /// With `skip_unroutable`: the records that were not stored, counted from 0.
+    #[prost(uint32, repeated, tag = "20")]
+    pub unroutable: ::prost::alloc::vec::Vec<u32>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ProduceStreamRequest {
@@ -3288,6 +4203,9 @@ pub struct CancelTimerRequest {
     pub topic: ::prost::alloc::string::String,
     #[prost(string, tag = "2")]
     pub timer_id: ::prost::alloc::string::String,
+    /// Instead of `topic`, for a timer that was published.
+    #[prost(string, tag = "20")]
+    pub exchange: ::prost::alloc::string::String,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct CancelTimerResponse {
@@ -3299,7 +4217,7 @@ pub struct ListTimersRequest {
     /// Empty means all topics.
     #[prost(string, tag = "1")]
     pub topic: ::prost::alloc::string::String,
-    /// Only the timer with this id. It needs `topic`.
+    /// Only the timer with this id. It needs `topic` or `exchange`.
     #[prost(string, tag = "2")]
     pub timer_id: ::prost::alloc::string::String,
     /// 0 means 1,000, and more than 5,000 means 5,000.
@@ -3308,6 +4226,9 @@ pub struct ListTimersRequest {
     /// The last reply's `next_page_token`.
     #[prost(string, tag = "4")]
     pub page_token: ::prost::alloc::string::String,
+    /// Instead of `topic`.
+    #[prost(string, tag = "20")]
+    pub exchange: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ListTimersResponse {
@@ -3332,6 +4253,9 @@ pub struct Timer {
     pub record_count: u32,
     #[prost(uint64, tag = "5")]
     pub size_bytes: u64,
+    /// Instead of `topic`, for a timer that was published.
+    #[prost(string, tag = "20")]
+    pub exchange: ::prost::alloc::string::String,
 }
 /// What a cancel found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -3769,6 +4693,9 @@ pub struct Topic {
     /// The oldest records are deleted to keep the whole topic under this size. 0 means no limit.
     #[prost(uint64, tag = "6")]
     pub max_bytes: u64,
+    /// How long a partition takes a record for a duplicate of one with the same id. 0 means never.
+    #[prost(uint64, tag = "20")]
+    pub dedup_window_ms: u64,
 }
 /// When records are deleted. With nothing set, a record goes once it is 7 days old,
 /// and the topic has groups, and all of them have finished with it.
@@ -3810,6 +4737,9 @@ pub struct CreateTopicRequest {
     /// Any value unique to this call. Sent again with it, the call succeeds instead of finding its own topic in the way.
     #[prost(string, tag = "7")]
     pub request_id: ::prost::alloc::string::String,
+    /// Unset means 2 minutes, and 0 stores every record whatever its id. At most 7 days.
+    #[prost(uint64, optional, tag = "20")]
+    pub dedup_window_ms: ::core::option::Option<u64>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct CreateTopicResponse {
@@ -3897,6 +4827,8 @@ pub struct AlterTopicRequest {
     /// Replicas are added or removed in the background. 0 means the default again.
     #[prost(uint32, optional, tag = "5")]
     pub replicas: ::core::option::Option<u32>,
+    #[prost(uint64, optional, tag = "20")]
+    pub dedup_window_ms: ::core::option::Option<u64>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct AlterTopicResponse {

@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod completions;
 mod consume;
+mod exchange;
 mod group;
 mod log;
 mod produce;
@@ -22,10 +23,14 @@ pub enum Command {
     #[command(subcommand)]
     Topic(topic::Command),
     Produce(produce::Args),
+    Publish(produce::Publish),
     Consume(consume::Args),
     /// Create, show, move and delete groups of consumers
     #[command(subcommand)]
     Group(group::Command),
+    /// Create exchanges, which route records to topics, and bind topics to them
+    #[command(subcommand)]
+    Exchange(exchange::Command),
     /// List and cancel timers
     #[command(subcommand)]
     Timer(timer::Command),
@@ -48,8 +53,10 @@ impl Command {
             Self::Serve(settings) => serve::run(settings, context).await,
             Self::Topic(command) => topic::run(command, context).await,
             Self::Produce(args) => produce::run(args, context).await,
+            Self::Publish(args) => produce::publish(args, context).await,
             Self::Consume(args) => consume::run(args, context).await,
             Self::Group(command) => group::run(command, context).await,
+            Self::Exchange(command) => exchange::run(command, context).await,
             Self::Timer(command) => timer::run(command, context).await,
             Self::Transaction(command) => transaction::run(command, context).await,
             Self::Cluster(command) => cluster::run(command, context).await,

@@ -13,7 +13,13 @@ pub enum Command {
     #[command(alias = "ls")]
     List(List),
     /// Cancel a pending timer. It exits with 0 only if the records will never enter the topic
-    Cancel { topic: String, id: String },
+    Cancel {
+        topic: String,
+        id: String,
+        /// The name is that of an exchange
+        #[arg(short, long)]
+        exchange: bool,
+    },
 }
 
 /// List pending timers, the first to fall due first
@@ -22,6 +28,10 @@ pub struct List {
     /// Only those of this topic
     #[arg(value_parser = parse::not_empty)]
     topic: Option<String>,
+
+    /// The name is that of an exchange
+    #[arg(short, long, requires = "topic")]
+    exchange: bool,
 
     /// Only the one with this id
     #[arg(long, requires = "topic", value_parser = parse::not_empty)]
@@ -35,14 +45,21 @@ pub struct List {
 pub async fn run(command: Command, context: &Context) -> Result<()> {
     match command {
         Command::List(args) => list(args, context).await,
-        Command::Cancel { topic, id } => cancel(&topic, &id, context).await,
+        Command::Cancel {
+            topic,
+            id,
+            exchange,
+        } => cancel(&topic, &id, exchange, context).await,
     }
 }
 
 async fn list(args: List, context: &Context) -> Result<()> {
     let client = context.connect().await?;
     let mut request = v1::ListTimersRequest {
-        topic: args.topic.unwrap_or_default(),
+        topic: (args.topic.clone())
+            .filter(|_| !args.exchange)
+            .unwrap_or_default(),
+        exchange: args.topic.filter(|_| args.exchange).unwrap_or_default(),
         timer_id: args.id.unwrap_or_default(),
         page_size: args.limit,
         page_token: String::new(),
@@ -58,15 +75,14 @@ async fn list(args: List, context: &Context) -> Result<()> {
                 output::time(timer.due_time_ms),
                 output::size(timer.size_bytes),
             );
-            table.row([
-                &timer.topic,
-                &timer.timer_id,
-                &due,
-                &timer.record_count,
-                &size,
-            ]);
+            let owner = match timer.exchange.as_str() {
+                "" => timer.topic.clone(),
+                exchange => format!("exchange:{exchange}"),
+            };
+            table.row([&owner, &timer.timer_id, &due, &timer.record_count, &size]);
             timers.push(json!({
                 "topic": timer.topic,
+                "exchange": timer.exchange,
                 "timer_id": timer.timer_id,
                 "due_time_ms": timer.due_time_ms,
                 "records": timer.record_count,
@@ -87,8 +103,13 @@ async fn list(args: List, context: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn cancel(topic: &str, id: &str, context: &Context) -> Result<()> {
-    let (outcome, failure) = match context.connect().await?.cancel_timer(topic, id).await? {
+async fn cancel(name: &str, id: &str, is_exchange: bool, context: &Context) -> Result<()> {
+    let client = context.connect().await?;
+    let (kind, outcome) = match is_exchange {
+        true => ("exchange", client.cancel_exchange_timer(name, id).await?),
+        false => ("topic", client.cancel_timer(name, id).await?),
+    };
+    let (outcome, failure) = match outcome {
         CancelOutcome::Cancelled => {
             return context.report(
                 json!({ "outcome": "cancelled" }),
@@ -107,5 +128,5 @@ async fn cancel(topic: &str, id: &str, context: &Context) -> Result<()> {
     if context.output == Format::Json {
         output::json(&json!({ "outcome": outcome }))?;
     }
-    bail!("timer {id:?} of topic {topic} {failure}")
+    bail!("timer {id:?} of {kind} {name} {failure}")
 }

@@ -11,6 +11,7 @@ use crate::output::{self, Table};
 use crate::parse;
 
 const WEEK_MS: u64 = 7 * 86_400_000;
+const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,6 +46,10 @@ struct Limits {
     /// Delete the oldest records, read or not, to keep the topic under this size. 0 means no limit
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_bytes: Option<u64>,
+
+    /// Store a record once if its id comes again within this time; 0 stores them all [default: 2m]
+    #[arg(long, value_name = "D", value_parser = parse::duration_ms)]
+    dedup_window: Option<u64>,
 }
 
 fn retention(text: &str) -> Result<v1::Retention> {
@@ -84,13 +89,18 @@ fn to_json(topic: &v1::Topic) -> Value {
         "replicas": topic.replicas,
         "retention": retention_text(topic),
         "max_bytes": max_bytes(topic),
+        "dedup_window_ms": topic.dedup_window_ms,
     })
 }
 
 fn summary(topic: &v1::Topic) -> String {
     let size_limit = max_bytes(topic).map(|bytes| format!(", at most {}", output::size(bytes)));
+    let dedup = match topic.dedup_window_ms {
+        DEFAULT_DEDUP_WINDOW_MS => String::new(),
+        window => format!(", dedup window {}", output::duration(window)),
+    };
     format!(
-        "topic {}: {}, {}, retention {}{}",
+        "topic {}: {}, {}, retention {}{}{dedup}",
         topic.name,
         output::count(topic.partitions, "partition"),
         output::count(topic.replicas, "replica"),
@@ -133,6 +143,7 @@ async fn create(args: Create, context: &Context) -> Result<()> {
         replicas: args.replicas.unwrap_or(0),
         retention: args.limits.retention,
         max_bytes: args.limits.max_bytes.unwrap_or(0),
+        dedup_window_ms: args.limits.dedup_window,
         if_not_exists: args.if_not_exists,
         ..Default::default()
     };
@@ -242,7 +253,7 @@ async fn describe(args: Describe, context: &Context) -> Result<()> {
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("change").required(true).multiple(true)
-        .args(["partitions", "replicas", "retention", "max_bytes"]),
+        .args(["partitions", "replicas", "retention", "max_bytes", "dedup_window"]),
     after_help = "Examples:
   stratalog topic alter clicks --partitions 64
   stratalog topic alter clicks --retention 12h
@@ -268,6 +279,7 @@ async fn alter(args: Alter, context: &Context) -> Result<()> {
         name: args.name,
         retention: args.limits.retention,
         max_bytes: args.limits.max_bytes,
+        dedup_window_ms: args.limits.dedup_window,
         partitions: args.partitions,
         replicas: args.replicas,
     };

@@ -15,7 +15,7 @@ use stratalog_api::{Batch, BatchBuilder, DELAY_LEVELS, Error, NewRecord, partiti
 use stratalog_route::{Part, split};
 use tokio::time::Instant;
 
-use super::receipt::{Outcome, Receipt, Run, Slot, Stored};
+use super::receipt::{Outcome, Receipt, Run, Slot};
 use super::{ProducerOptions, Target};
 
 const MOST_IN_FLIGHT: usize = 256;
@@ -350,9 +350,9 @@ impl Lanes {
     }
 
     /// Ends a batch that was in flight.
-    pub fn answer(&mut self, sealed: Sealed, answer: Result<Stored, Error>) {
+    pub fn answer(&mut self, sealed: Sealed, outcome: Outcome) {
         self.land(&sealed.ticket);
-        self.settle(sealed, Outcome::Answered(answer));
+        self.settle(sealed, outcome);
     }
 
     /// Keeps a batch that was in flight, and was refused for its layout.
@@ -403,7 +403,7 @@ impl Lanes {
     }
 
     fn settle(&mut self, Sealed { ticket, batch }: Sealed, outcome: Outcome) {
-        if let Outcome::Answered(Err(error)) = &outcome {
+        if let Some((error, count)) = outcome.failure(batch.count()) {
             // Others may have been stored, so nothing that the flush covers can be sent again.
             let first = self.failure.take();
             let first = first.unwrap_or_else(|| error.clone().not_retry_safe());
@@ -411,7 +411,7 @@ impl Lanes {
                 true => first.outcome_unknown(),
                 false => first,
             });
-            self.failed_records += u64::from(batch.count());
+            self.failed_records += u64::from(count);
         }
         self.held_bytes -= batch.bytes().len() + BATCH_OVERHEAD_BYTES;
         self.unsettled.remove(&ticket.sequence);

@@ -1,8 +1,9 @@
-//! Writing to a topic: batched, pipelined, and stored once however often it is sent.
+//! Writing to a topic or an exchange: batched, pipelined, and stored once however often it is sent.
 //!
 //! Callers encode records straight into [`lanes`], which decides what is sent when. One task, the
 //! [`sender`], sends those batches and settles their [`receipt`]s.
 
+mod answer;
 mod lanes;
 mod receipt;
 mod sender;
@@ -116,6 +117,15 @@ pub struct Producer {
     _keep_open: Arc<KeepOpen>,
 }
 
+/// What a producer writes to, by name.
+enum Destination {
+    Topic(String),
+    Exchange(String),
+}
+
+/// Times the topics that a batch goes to, it must stay under the limit on copies.
+const PUBLISHED_BATCH_BYTES: usize = 256 << 10;
+
 /// What callers and the sender share.
 struct Shared {
     lanes: Mutex<Lanes>,
@@ -146,17 +156,48 @@ impl Client {
         options: ProducerOptions,
     ) -> Result<Producer, Error> {
         let leaders = self.leaders(topic).await?;
+        Ok(self.start_producer(Destination::Topic(topic.into()), leaders, &options))
+    }
+
+    /// A producer whose records go to the topics that `exchange` routes them to, in the order they
+    /// were sent. One that no binding takes fails with `Unroutable`, and the others go on.
+    pub async fn publisher(&self, exchange: &str) -> Result<Producer, Error> {
+        let options = ProducerOptions {
+            batch_bytes: PUBLISHED_BATCH_BYTES,
+            ..ProducerOptions::default()
+        };
+        self.publisher_with(exchange, options).await
+    }
+
+    /// [`Client::publisher`] with other settings.
+    pub async fn publisher_with(
+        &self,
+        exchange: &str,
+        options: ProducerOptions,
+    ) -> Result<Producer, Error> {
+        // A page past the last one says whether it exists, and brings no bindings.
+        self.exchange_page(exchange, u32::MAX.to_string()).await?;
+        Ok(self.start_producer(Destination::Exchange(exchange.into()), Vec::new(), &options))
+    }
+
+    /// An exchange has no `leaders`: its records all take one lane, to one log.
+    fn start_producer(
+        &self,
+        destination: Destination,
+        leaders: Vec<u32>,
+        options: &ProducerOptions,
+    ) -> Producer {
         let shared = Arc::new(Shared {
-            lanes: Mutex::new(Lanes::new(leaders.len() as u32, &options)),
+            lanes: Mutex::new(Lanes::new(leaders.len().max(1) as u32, options)),
             has_work: Notify::new(),
             has_room: Notify::new(),
         });
         let mut client = self.clone();
         // Past the window, a partition would take a repeat for a new request.
         client.timeout = client.timeout.min(RETRY_WINDOW - Duration::from_secs(60));
-        tokio::spawn(sender::run(client, topic.into(), leaders, shared.clone()));
+        tokio::spawn(sender::run(client, destination, leaders, shared.clone()));
         let _keep_open = Arc::new(KeepOpen(shared.clone()));
-        Ok(Producer { shared, _keep_open })
+        Producer { shared, _keep_open }
     }
 }
 

@@ -22,6 +22,15 @@ pub enum Stored {
         /// Its offset there.
         offset: u64,
     },
+    /// Not stored again: this earlier record has its id.
+    Duplicate {
+        /// The earlier record's partition.
+        partition: u32,
+        /// Its offset there.
+        offset: u64,
+    },
+    /// In each topic that its exchange chose, or on its way to one that is unavailable.
+    Routed,
     /// Held back by a delay. It gets its offset when it falls due.
     Delayed {
         /// The earliest time it enters its topic, in Unix milliseconds.
@@ -35,6 +44,22 @@ pub enum Outcome {
     Answered(Result<Stored, Error>),
     /// The topic's partitions changed, and each record went into another batch.
     Moved(Vec<Receipt>),
+    /// Its records fared differently.
+    Each(Vec<Result<Stored, Error>>),
+}
+
+impl Outcome {
+    /// Why the first of a batch's `count` records to fail did, and how many failed.
+    pub fn failure(&self, count: u32) -> Option<(&Error, u32)> {
+        match self {
+            Self::Answered(answer) => Some((answer.as_ref().err()?, count)),
+            Self::Moved(_) => None,
+            Self::Each(answers) => {
+                let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+                Some((errors.next()?, 1 + errors.count() as u32))
+            }
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -100,9 +125,12 @@ impl Future for Receipt {
         loop {
             let moved = match ready!(self.slot.poll(context)) {
                 Outcome::Moved(receipts) => receipts[self.index as usize].clone(),
+                Outcome::Each(answers) => return Poll::Ready(answers[self.index as usize].clone()),
                 Outcome::Answered(first) => {
                     let mut stored = first.clone();
-                    if let Ok(Stored::At { offset, .. }) = &mut stored {
+                    if let Ok(Stored::At { offset, .. } | Stored::Duplicate { offset, .. }) =
+                        &mut stored
+                    {
                         *offset += u64::from(self.index);
                     }
                     return Poll::Ready(stored);
@@ -154,15 +182,20 @@ impl Future for BatchReceipt {
 async fn gather(runs: Vec<Run>) -> Result<ProduceResponse, Error> {
     let mut response = ProduceResponse::default();
     let mut failure: Option<Error> = None;
-    let mut is_unknown = false;
+    let (mut is_unknown, mut is_routed) = (false, false);
     let mut note = |stored, count, record_indexes| match stored {
-        Ok(Stored::At { partition, offset }) => response.placements.push(Placement {
-            partition,
-            base_offset: offset,
-            count,
-            record_indexes,
-            duplicate: false,
-        }),
+        Ok(at @ (Stored::At { partition, offset } | Stored::Duplicate { partition, offset })) => {
+            let same_id = matches!(at, Stored::Duplicate { .. });
+            response.placements.push(Placement {
+                partition,
+                base_offset: offset,
+                count,
+                record_indexes,
+                duplicate: same_id,
+                same_id,
+            });
+        }
+        Ok(Stored::Routed) => is_routed = true,
         Ok(Stored::Delayed { due_time_ms }) => {
             response.due_time_ms.get_or_insert(due_time_ms);
         }
@@ -172,7 +205,7 @@ async fn gather(runs: Vec<Run>) -> Result<ProduceResponse, Error> {
         }
     };
     for run in runs {
-        if let Outcome::Moved(_) = run.first.slot.outcome().await {
+        if let Outcome::Moved(_) | Outcome::Each(_) = run.first.slot.outcome().await {
             for (index, receipt) in Vec::from_iter(run.receipts()) {
                 note(receipt.await, 1, vec![index]);
             }
@@ -182,8 +215,8 @@ async fn gather(runs: Vec<Run>) -> Result<ProduceResponse, Error> {
     }
     match failure {
         None => Ok(response),
-        // Delayed records have no placements to say which of them were stored.
-        Some(error) if is_unknown || response.due_time_ms.is_some() => {
+        // Delayed and routed records have no placements to say which of them were stored.
+        Some(error) if is_unknown || is_routed || response.due_time_ms.is_some() => {
             Err(error.outcome_unknown().with_stored(response.placements))
         }
         Some(error) if response.placements.is_empty() => Err(error),

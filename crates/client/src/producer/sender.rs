@@ -12,9 +12,9 @@ use stratalog_api::v1::{Direct, ErrorReason, ProduceRequest, ProduceResponse};
 use stratalog_route::{Pipeline, retry};
 use tokio::time::Instant;
 
-use super::Shared;
+use super::answer::outcome_of;
 use super::lanes::Sealed;
-use super::receipt::{Stored, without_retry_if_stored};
+use super::{Destination, Shared};
 use crate::Client;
 use crate::client::unique_id;
 use crate::nodes::Nodes;
@@ -24,7 +24,7 @@ type Leader = Arc<Mutex<Option<u32>>>;
 
 struct Sender {
     client: Client,
-    topic: String,
+    destination: Destination,
     producer_id: String,
     /// Of each partition, when the layout was read.
     leaders: Vec<u32>,
@@ -35,17 +35,17 @@ struct Sender {
 }
 
 /// Sends until the producer is dropped and everything is settled.
-pub async fn run(client: Client, topic: String, leaders: Vec<u32>, shared: Arc<Shared>) {
+pub async fn run(client: Client, destination: Destination, leaders: Vec<u32>, shared: Arc<Shared>) {
     let mut sender = Sender {
         client,
-        topic,
+        destination,
         producer_id: unique_id(),
         leaders,
         logs: HashMap::default(),
         gave_up: None,
     };
     let mut in_flight = FuturesUnordered::new();
-    let mut answers: Vec<(Sealed, Result<Stored, Error>)> = Vec::new();
+    let mut answers: Vec<(Sealed, Result<ProduceResponse, Error>)> = Vec::new();
     let mut due = Vec::new();
     loop {
         let has_answers = !answers.is_empty();
@@ -56,13 +56,13 @@ pub async fn run(client: Client, topic: String, leaders: Vec<u32>, shared: Arc<S
                     Err(error) if error.reason() == ErrorReason::StaleLayout => {
                         lanes.keep_misplaced(sealed);
                     }
-                    Err(error) => {
-                        if error.is_retry_safe() {
+                    answer => {
+                        if answer.as_ref().is_err_and(Error::is_retry_safe) {
                             sender.gave_up = Some(Instant::now());
                         }
-                        lanes.answer(sealed, Err(without_retry_if_stored(error)));
+                        let outcome = outcome_of(answer, &sealed.batch, &sender.destination);
+                        lanes.answer(sealed, outcome);
                     }
-                    stored => lanes.answer(sealed, stored),
                 }
             }
             if lanes.is_finished() {
@@ -103,7 +103,7 @@ impl Sender {
         sealed: Sealed,
         oldest_in_flight: u64,
         partitions: u32,
-    ) -> impl Future<Output = (Sealed, Result<Stored, Error>)> + use<> {
+    ) -> impl Future<Output = (Sealed, Result<ProduceResponse, Error>)> + use<> {
         let Sealed { ticket, batch } = &sealed;
         let (pipeline, leader) = self.logs.entry(ticket.lane).or_insert_with(|| {
             let partition = (ticket.partition()).filter(|_| ticket.target.delay_level == 0);
@@ -112,9 +112,8 @@ impl Sender {
             (pipeline, Arc::new(Mutex::new(leader.copied())))
         });
         let sequence = ticket.sequence;
-        let partition_count = ticket.depends_on_layout().then_some(partitions);
-        let request = ProduceRequest {
-            topic: self.topic.clone(),
+        let mut partition_count = ticket.depends_on_layout().then_some(partitions);
+        let mut request = ProduceRequest {
             batch: batch.clone().into_field(),
             partition: ticket.partition(),
             producer_id: self.producer_id.clone(),
@@ -122,6 +121,15 @@ impl Sender {
             delay_level: ticket.target.delay_level,
             ..Default::default()
         };
+        match &self.destination {
+            Destination::Topic(name) => request.topic.clone_from(name),
+            Destination::Exchange(name) => {
+                request.exchange.clone_from(name);
+                // Its records come from separate calls, so one must not fail the others.
+                request.skip_unroutable = true;
+                (request.partition, partition_count) = (ticket.target.partition, None);
+            }
+        }
         let (nodes, leader) = (self.client.nodes.clone(), leader.clone());
         let attempt = move |previous_sequence: Option<u64>| {
             let request = ProduceRequest {
@@ -141,7 +149,7 @@ impl Sender {
         async move {
             let message = "the records were not sent: those before them ran out of time";
             let stored = match answer {
-                Some(answer) => answer.await.and_then(first_record),
+                Some(answer) => answer.await,
                 None => Err(Error::new(ErrorReason::Unavailable, message)),
             };
             (sealed, stored)
@@ -150,8 +158,9 @@ impl Sender {
 
     /// The topic's partition count, once it differs: the node asked may not have heard yet.
     async fn read_new_layout(&mut self) -> Result<u32, Error> {
+        let (Destination::Topic(name) | Destination::Exchange(name)) = &self.destination;
         let read = || async {
-            let leaders = self.client.leaders(&self.topic).await?;
+            let leaders = self.client.leaders(name).await?;
             if leaders.len() == self.leaders.len() {
                 let message = "the topic's partitions are changing";
                 return Err(Error::new(ErrorReason::Unavailable, message));
@@ -184,19 +193,5 @@ fn try_once(
             Err(error) => *leader.lock() = error.leader(),
         }
         answer
-    }
-}
-
-fn first_record(response: ProduceResponse) -> Result<Stored, Error> {
-    match (response.placements.as_slice(), response.due_time_ms) {
-        (_, Some(due_time_ms)) => Ok(Stored::Delayed { due_time_ms }),
-        ([placement], None) => Ok(Stored::At {
-            partition: placement.partition,
-            offset: placement.base_offset,
-        }),
-        _ => {
-            let message = "the broker did not say where the records are";
-            Err(Error::new(ErrorReason::Internal, message).outcome_unknown())
-        }
     }
 }

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use stratalog_api::{BatchBuilder, partition_for_key};
 
 use super::lanes::Sealed;
+use super::receipt::Outcome;
 use super::*;
 
 fn options(batch_bytes: usize) -> ProducerOptions {
@@ -50,7 +51,10 @@ impl Topic {
             }
             log.push(number);
         }
-        lanes.answer(sealed, Ok(Stored::At { partition, offset }));
+        lanes.answer(
+            sealed,
+            Outcome::Answered(Ok(Stored::At { partition, offset })),
+        );
     }
 }
 
@@ -125,7 +129,10 @@ fn keyless_records_gather_behind_those_in_flight_however_many_partitions_there_a
     }
     let [first, second] = in_flight.try_into().ok().unwrap();
     let next_partition = (second.ticket.partition().unwrap() + 1) % 1_000;
-    lanes.answer(first, Ok(Stored::Delayed { due_time_ms: 0 }));
+    lanes.answer(
+        first,
+        Outcome::Answered(Ok(Stored::Delayed { due_time_ms: 0 })),
+    );
     let [third] = take_due(&mut lanes).try_into().ok().unwrap();
     assert_eq!(third.batch.count(), 98);
     assert_eq!(third.ticket.partition(), Some(next_partition));
@@ -143,7 +150,10 @@ fn a_failure_frees_the_buffer_and_is_reported_once() {
     }
     assert!(!lanes.has_room());
     let sealed = take_due(&mut lanes).remove(0);
-    lanes.answer(sealed, Err(Error::new(ErrorReason::DiskFull, "full")));
+    lanes.answer(
+        sealed,
+        Outcome::Answered(Err(Error::new(ErrorReason::DiskFull, "full"))),
+    );
     assert!(lanes.has_room());
     assert_eq!(
         lanes.take_failure().unwrap_err().message(),

@@ -1,9 +1,10 @@
-//! The catalog: the cluster's nodes and topics, and where each log lives.
+//! The catalog: the cluster's nodes, topics and exchanges, and where each log lives.
 //!
 //! Its leader turns a request into a [`CatalogChange`], and every node applies that. A `Catalog` is
 //! cheap to clone, since topics are shared.
 
 mod balance;
+mod exchanges;
 mod nodes;
 mod placement;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
 
 use crate::check_version;
+use crate::routing::Exchange;
 use crate::stored::catalog_request::Kind;
 use crate::stored::{CatalogChange, CatalogRequest, Node, Placement, SavedCatalog, Topic};
 
@@ -39,6 +41,7 @@ pub struct Catalog {
     names: Arc<BTreeMap<String, u64>>,
     /// The topic of each run of consecutive logs, by the run's first.
     runs: Arc<BTreeMap<u32, u64>>,
+    exchanges: Arc<BTreeMap<String, Arc<Exchange>>>,
 }
 
 impl Catalog {
@@ -122,6 +125,10 @@ impl Catalog {
             }),
             Some(Kind::Settle(reached)) => Ok(self.settle(&reached.placements)),
             Some(Kind::Retire(retire)) => Ok(self.retire(retire)),
+            Some(Kind::CreateExchange(create)) => self.create_exchange(create),
+            Some(Kind::Bind(bind)) => self.bind(bind),
+            Some(Kind::Unbind(unbind)) => self.unbind(unbind),
+            Some(Kind::DeleteExchange(id)) => Ok(self.delete_exchange(id)),
             None => Err(invalid("the catalog's leader does not know this request")),
         }
     }
@@ -141,7 +148,11 @@ impl Catalog {
             if let Some(topic) = self.topics.remove(&id) {
                 Arc::make_mut(&mut self.names).remove(&topic.name);
                 Arc::make_mut(&mut self.runs).retain(|_, owner| *owner != id);
+                self.unbind_topic(id);
             }
+        }
+        for exchange in change.exchanges {
+            self.change_exchange(exchange);
         }
         for placement in change.placements {
             let found = self.partition_of(placement.log);
@@ -170,6 +181,7 @@ impl Catalog {
             nodes: self.nodes.values().cloned().collect(),
             removed_nodes: self.removed_nodes.clone(),
             topics: self.topics().map(|topic| Topic::clone(topic)).collect(),
+            exchanges: self.saved_exchanges(),
             ..CatalogChange::default()
         };
         let saved = SavedCatalog {

@@ -8,10 +8,16 @@ use crate::stored::{CatalogChange, NodeRole, PastLayout, Topic, TopicKind};
 
 const DEFAULT_PARTITIONS: u32 = 4;
 const DEFAULT_REPLICAS: u32 = 3;
+const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
 
 impl Topic {
     pub fn is_internal(&self) -> bool {
         self.name.starts_with("__")
+    }
+
+    /// How long its partitions remember a record id.
+    pub fn id_window_ms(&self) -> u64 {
+        self.dedup_window_ms.unwrap_or(DEFAULT_DEDUP_WINDOW_MS)
     }
 
     /// The log of a partition that takes records.
@@ -60,13 +66,10 @@ impl Catalog {
             return Ok(topic);
         }
         check_name("topic", name)?;
-        let distance = |known: &&String| {
-            strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase())
-        };
-        let tolerance = (name.len() / 3).clamp(1, 4);
-        let similar = |known: &&String| known.len().abs_diff(name.len()) <= tolerance;
-        let nearest = self.names.keys().filter(similar).min_by_key(distance);
-        let advice = match nearest.filter(|nearest| distance(nearest) <= tolerance) {
+        let advice = match nearest_name(name, self.names.keys()) {
+            _ if self.exchange(name).is_some() => {
+                "there is an exchange of that name: publish to it".into()
+            }
             Some(nearest) => format!("did you mean {nearest}?"),
             None => format!("create it with `stratalog topic create {name}`"),
         };
@@ -83,6 +86,7 @@ impl Catalog {
             replicas: self.replicas_wanted(topic),
             retention: topic.retention,
             max_bytes: topic.max_bytes,
+            dedup_window_ms: topic.id_window_ms(),
         }
     }
 
@@ -122,17 +126,13 @@ impl Catalog {
             let message = format!("topic {} already exists", request.name);
             return Err(Error::new(ErrorReason::TopicExists, message));
         }
-        if request.request_id.len() > limits::PRODUCER_ID_BYTES {
-            let limit = limits::PRODUCER_ID_BYTES;
-            return Err(over_limit(format!(
-                "a request id has at most {limit} bytes"
-            )));
-        }
+        check_request_id(&request.request_id)?;
         let topic = Topic {
             name: request.name,
             replicas: self.check_replicas(request.replicas)?,
             retention: check_retention(request.retention)?,
             max_bytes: request.max_bytes,
+            dedup_window_ms: check_dedup_window(request.dedup_window_ms)?,
             request_id: request.request_id,
             ..Topic::default()
         };
@@ -199,6 +199,8 @@ impl Catalog {
             topic.retention = check_retention(request.retention)?;
         }
         topic.max_bytes = request.max_bytes.unwrap_or(topic.max_bytes);
+        topic.dedup_window_ms =
+            check_dedup_window(request.dedup_window_ms)?.or(topic.dedup_window_ms);
         if let Some(replicas) = request.replicas {
             topic.replicas = self.check_replicas(replicas)?;
         }
@@ -249,6 +251,38 @@ impl Catalog {
             )));
         }
         Ok(replicas)
+    }
+}
+
+/// The one of `known` that `name` is most likely a slip for.
+pub(super) fn nearest_name<'a>(
+    name: &str,
+    known: impl Iterator<Item = &'a String>,
+) -> Option<&'a String> {
+    let distance =
+        |known: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase());
+    let tolerance = (name.len() / 3).clamp(1, 4);
+    let similar = |known: &&String| known.len().abs_diff(name.len()) <= tolerance;
+    let nearest = known.filter(similar).min_by_key(distance);
+    nearest.filter(|nearest| distance(nearest) <= tolerance)
+}
+
+pub(super) fn check_request_id(id: &str) -> Result<(), Error> {
+    let limit = limits::PRODUCER_ID_BYTES;
+    match id.len() > limit {
+        true => Err(over_limit(format!(
+            "a request id has at most {limit} bytes"
+        ))),
+        false => Ok(()),
+    }
+}
+
+fn check_dedup_window(window_ms: Option<u64>) -> Result<Option<u64>, Error> {
+    match window_ms.map(u128::from) > Some(limits::LONGEST_DEDUP_WINDOW.as_millis()) {
+        true => Err(over_limit(
+            "record ids are remembered for at most 7 days".into(),
+        )),
+        false => Ok(window_ms),
     }
 }
 

@@ -37,6 +37,10 @@ pub struct Origin<'a> {
     pub offset: u64,
 }
 
+pub fn is_dead_letter(record: RecordView<'_>) -> bool {
+    record.header(REASON).is_some()
+}
+
 fn name_of(reason: DeadReason) -> &'static str {
     match reason {
         DeadReason::Rejected | DeadReason::Unspecified => "rejected",

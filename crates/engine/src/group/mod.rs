@@ -39,7 +39,7 @@ use stratalog_api::v1::GroupMode;
 
 pub use admin::Target;
 pub use cursor::ScanTicket;
-pub use dead_letter::{Death, Origin};
+pub use dead_letter::{Death, Origin, is_dead_letter};
 pub use keys::key_hash;
 pub use ledger::Ledger;
 pub use members::Standing;

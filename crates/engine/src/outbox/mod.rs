@@ -14,6 +14,7 @@ mod item;
 mod ledger;
 mod parcel;
 mod relay;
+mod routes;
 
 pub use held::{DueKey, Held, OpenTransaction};
 pub use item::{pack, unpack};

@@ -3,6 +3,7 @@
 //! The leader asks it whether to admit something, and applies what it admits at once; the other
 //! replicas apply the same commands when they are committed.
 
+mod ids;
 pub mod retention;
 mod sequences;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use prost::Message;
 use stratalog_api::Error;
 use stratalog_api::v1::{Cursor, ErrorReason};
 
+pub use ids::{Fingerprint, Ids, RecentIds, Sifted};
 pub use sequences::{Extent, Sequences};
 
 use crate::check_version;
@@ -31,6 +33,8 @@ pub struct PartitionState {
     newest_ms: u64,
     /// The offset of the last seal.
     sealed_at: u64,
+    /// No frame from this offset on lists ids.
+    ids_end: u64,
     sequences: Sequences,
     /// By source and lane.
     marks: BTreeMap<(u64, u64), u64>,
@@ -57,6 +61,18 @@ impl Bounds {
     }
 }
 
+/// Refuses producers if a partition that ends at `end` has reached a group's limit.
+pub fn check_backlog<'a>(mut pins: impl Iterator<Item = &'a Pin>, end: u64) -> Result<(), Error> {
+    let Some(full) = pins.find(|pin| pin.refuse_at.is_some_and(|limit| end >= limit)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "the backlog of group {} is at its limit; let it catch up, or raise its --max-backlog",
+        full.group_name
+    );
+    Err(Error::new(ErrorReason::BacklogFull, message))
+}
+
 impl PartitionState {
     pub fn bounds(&self) -> Bounds {
         self.bounds
@@ -64,6 +80,10 @@ impl PartitionState {
 
     pub fn sealed_at(&self) -> u64 {
         self.sealed_at
+    }
+
+    pub fn ids_end(&self) -> u64 {
+        self.ids_end
     }
 
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
@@ -105,17 +125,7 @@ impl PartitionState {
             return Err(Error::new(ErrorReason::StaleLayout, message));
         }
         self.sequences.check_order(sender, previous)?;
-        let is_full = |pin: &&Pin| pin.refuse_at.is_some_and(|end| self.bounds.end >= end);
-        match self.pins().find(is_full) {
-            Some(pin) => Err(Error::new(
-                ErrorReason::BacklogFull,
-                format!(
-                    "the backlog of group {} is at its limit; let it catch up, or raise its --max-backlog",
-                    pin.group_name
-                ),
-            )),
-            None => Ok(None),
-        }
+        check_backlog(self.pins(), self.bounds.end).map(|()| None)
     }
 
     pub fn apply(&mut self, command: &PartitionCommand, extent: Extent) {
@@ -125,12 +135,19 @@ impl PartitionState {
             }
             self.newest_ms = extent.append_time_ms;
             self.bounds.end = extent.base_offset + u64::from(extent.count);
+            if !command.ids.is_empty() {
+                self.ids_end = self.bounds.end;
+            }
             if command.has_ttl {
                 self.bounds.ttl_end = self.bounds.end;
             }
         }
         match &command.kind {
-            Some(Kind::Produced(sender)) => self.sequences.record(sender, extent),
+            Some(Kind::Produced(sender)) => {
+                let checksum = command.sent_checksum.unwrap_or(extent.checksum);
+                let sent = Extent { checksum, ..extent };
+                self.sequences.record(sender, sent, command.remark.clone());
+            }
             Some(Kind::Relayed(mark)) => {
                 self.marks.insert((mark.source, mark.lane), mark.mark);
             }
@@ -162,6 +179,7 @@ impl PartitionState {
             oldest_ms: self.oldest_ms,
             newest_ms: self.newest_ms,
             sealed_at: self.sealed_at,
+            ids_end: self.ids_end,
             sequences: Some(self.sequences.save()),
             marks: (marks.map(|(&(source, lane), &mark)| Mark { source, lane, mark })).collect(),
             pins: self.pins().cloned().collect(),
@@ -178,6 +196,7 @@ impl PartitionState {
             oldest_ms: saved.oldest_ms,
             newest_ms: saved.newest_ms,
             sealed_at: saved.sealed_at,
+            ids_end: saved.ids_end,
             sequences: Sequences::restore(saved.sequences.unwrap_or_default()),
             marks: (marks.map(|mark| ((mark.source, mark.lane), mark.mark))).collect(),
             pins: saved.pins.into_iter().map(|pin| (pin.group, pin)).collect(),

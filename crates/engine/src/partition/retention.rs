@@ -40,6 +40,13 @@ impl PartitionState {
         }
     }
 
+    /// An id is forgotten with its record, so a rule that is no hard limit waits for the window.
+    pub fn keeping_ids(&self, rule: AgeRule, window_ms: u64) -> AgeRule {
+        let keeps = rule.waits_for_groups && self.ids_end > self.bounds.start;
+        let age_ms = rule.age_ms.max(if keeps { window_ms } else { 0 });
+        AgeRule { age_ms, ..rule }
+    }
+
     /// Records appended before the returned time are too old. `None` if none of them can go.
     pub fn expiry(&self, rule: AgeRule, now_ms: u64) -> Option<u64> {
         let cutoff = now_ms.checked_sub(rule.age_ms)?;

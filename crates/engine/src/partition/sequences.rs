@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Error, limits};
 
-use crate::stored::{SavedProducer, SavedSequences, Sender, StoredSequence};
+use crate::stored::{Remark, SavedProducer, SavedSequences, Sender, StoredSequence};
 
 /// Remembered even when they were answered, for callers that repeat an earlier request.
 const ALWAYS_KEPT: usize = 8;
@@ -55,7 +55,9 @@ impl Sequences {
         };
         let sequence = sender.sequence;
         match producer.search(sequence, sender.layout) {
-            Ok(at) if producer.stored[at].checksum == checksum => Ok(Some(producer.stored[at])),
+            Ok(at) if producer.stored[at].checksum == checksum => {
+                Ok(Some(producer.stored[at].clone()))
+            }
             Ok(_) => Err(Error::new(
                 ErrorReason::SequenceReused,
                 format!(
@@ -97,7 +99,7 @@ impl Sequences {
         Err(Error::new(ErrorReason::OutOfOrder, message))
     }
 
-    pub fn record(&mut self, sender: &Sender, extent: Extent) {
+    pub fn record(&mut self, sender: &Sender, extent: Extent, remark: Option<Remark>) {
         self.sweep(extent.append_time_ms);
         let producer = match self.producers.get_mut(&sender.producer) {
             Some(producer) => producer,
@@ -116,6 +118,7 @@ impl Sequences {
             count: extent.count,
             append_time_ms: extent.append_time_ms,
             checksum: extent.checksum,
+            remark,
         };
         producer.stored.insert(at, stored);
         while producer.stored.len() > ALWAYS_KEPT
@@ -141,7 +144,7 @@ impl Sequences {
             id: id.clone(),
             forgotten_below: producer.forgotten_below,
             last_ms: producer.last_ms,
-            stored: producer.stored.iter().copied().collect(),
+            stored: producer.stored.iter().cloned().collect(),
         });
         SavedSequences {
             producers: producers.collect(),

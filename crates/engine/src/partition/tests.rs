@@ -22,7 +22,7 @@ impl PartitionState {
         self.apply(
             &PartitionCommand {
                 kind,
-                has_ttl: false,
+                ..PartitionCommand::default()
             },
             extent,
         );

@@ -119,6 +119,8 @@ pub struct HoldingCommand {
     pub digest: u32,
     #[prost(message, optional, tag = "15")]
     pub outbox: ::core::option::Option<::stratalog_engine::stored::OutboxEntry>,
+    #[prost(message, optional, tag = "20")]
+    pub remark: ::core::option::Option<::stratalog_engine::stored::Remark>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SavedHolding {
@@ -142,12 +144,19 @@ pub struct Hold {
     /// Of what the producer sent.
     #[prost(fixed32, tag = "5")]
     pub digest: u32,
+    /// The answer, unless an earlier try was stored.
+    #[prost(message, optional, tag = "20")]
+    pub refusal: ::core::option::Option<::stratalog_api::v1::Error>,
+    #[prost(message, optional, tag = "21")]
+    pub remark: ::core::option::Option<::stratalog_engine::stored::Remark>,
 }
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct HoldReply {
     /// 0 for records that do not wait.
     #[prost(uint64, tag = "1")]
     pub due_ms: u64,
+    #[prost(message, optional, tag = "20")]
+    pub remark: ::core::option::Option<::stratalog_engine::stored::Remark>,
 }
 /// A `RelayAppend` for a delay level or a held shard, of wrapped parcels.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -216,6 +225,9 @@ pub struct PrepareHeld {
     pub parcels: ::prost::alloc::vec::Vec<::stratalog_engine::stored::Parcel>,
     #[prost(uint64, tag = "4")]
     pub check_after_ms: u64,
+    /// The answer, unless an earlier try was stored.
+    #[prost(message, optional, tag = "20")]
+    pub refusal: ::core::option::Option<::stratalog_api::v1::Error>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DecideHeld {
@@ -317,8 +329,10 @@ pub struct Append {
     pub count: u32,
     #[prost(bool, tag = "6")]
     pub has_ttl: bool,
+    #[prost(bool, tag = "20")]
+    pub has_ids: bool,
 }
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Appended {
     #[prost(uint64, tag = "1")]
     pub base_offset: u64,
@@ -326,6 +340,8 @@ pub struct Appended {
     pub duplicate: bool,
     #[prost(uint64, tag = "3")]
     pub append_time_ms: u64,
+    #[prost(message, optional, tag = "20")]
+    pub remark: ::core::option::Option<::stratalog_engine::stored::Remark>,
 }
 /// An outbox's batch for a partition's leader. Without records it only asks for the mark.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -460,4 +476,16 @@ pub struct Load {
     /// What is wrong with its replicas or its disk, for people.
     #[prost(string, repeated, tag = "5")]
     pub problems: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Asks the leader of a partition which of some ids it has. The answer is a `Remark`.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FindIds {
+    #[prost(uint32, tag = "1")]
+    pub log: u32,
+    /// As in a frame's meta.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub ids: ::prost::bytes::Bytes,
+    /// A layout that has ended.
+    #[prost(uint32, tag = "3")]
+    pub layout: u32,
 }

@@ -1,4 +1,4 @@
-//! Taking records in: a produce that is delayed or atomic, and what other outboxes relay here.
+//! Taking records in: a produce that is delayed, atomic or published, and what other outboxes relay here.
 
 use std::mem;
 
@@ -7,27 +7,36 @@ use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Error, murmur2};
 use stratalog_engine::outbox::{Parcel, pack};
 use stratalog_engine::stored::outbox_item::Role;
-use stratalog_engine::stored::{Delayed, OutboxEntry, OutboxItem, Sender};
+use stratalog_engine::stored::{Delayed, OutboxEntry, OutboxItem, Remark, Sender};
 use stratalog_raft::Body;
 
 use super::Holding;
 use crate::calls::Call;
-use crate::outbox::{UNDELIVERABLE, Wait, digest_of, write_bytes};
+use crate::outbox::{UNDELIVERABLE, Wait, defer, digest_of, write_bytes};
 use crate::wire::{Hold, HoldReply, HoldingCommand, RelayAppended, RelayHold};
 use crate::{Node, invalid};
 
 /// The records of a produce request that do not go straight to their partitions.
-pub(crate) struct Holdback(Vec<v1::Write>);
+pub(crate) struct Holdback {
+    writes: Vec<v1::Write>,
+    skips_unroutable: bool,
+}
 
 impl Holdback {
-    /// Takes the records out of `request` if it is delayed or atomic.
+    /// Takes the records out of `request` if it is delayed, atomic or for an exchange.
     pub fn take_from(request: &mut v1::ProduceRequest) -> Result<Option<Holdback>, Error> {
         if !request.atomic && !request.more_writes.is_empty() {
             return Err(invalid("`more_writes` needs `atomic`"));
         }
+        if request.skip_unroutable && (request.exchange.is_empty() || request.atomic) {
+            return Err(invalid(
+                "`skip_unroutable` needs `exchange`, and excludes `atomic`",
+            ));
+        }
         let has_timer =
             request.delay_ms.or(request.due_time_ms).is_some() || !request.timer_id.is_empty();
-        if !request.atomic && !has_timer && request.delay_level == 0 {
+        if !request.atomic && !has_timer && request.delay_level == 0 && request.exchange.is_empty()
+        {
             return Ok(None);
         }
         if request.direct.is_some() && (request.atomic || has_timer) {
@@ -37,6 +46,7 @@ impl Holdback {
         }
         let mut writes = vec![v1::Write {
             topic: mem::take(&mut request.topic),
+            exchange: mem::take(&mut request.exchange),
             batch: mem::take(&mut request.batch),
             partition: request.partition,
             delay_level: request.delay_level,
@@ -45,43 +55,64 @@ impl Holdback {
             timer_id: mem::take(&mut request.timer_id),
         }];
         writes.append(&mut request.more_writes);
-        Ok(Some(Holdback(writes)))
+        Ok(Some(Holdback {
+            writes,
+            skips_unroutable: request.skip_unroutable,
+        }))
     }
 
     pub fn bytes(&self) -> usize {
-        write_bytes(&self.0)
+        write_bytes(&self.writes)
     }
 
     /// Checks the records, and makes the call that stores them. Whichever node gets the request
     /// again makes the same one.
-    pub async fn into_call(mut self, node: &Node, mut sender: Sender) -> Result<Hold, Error> {
-        let digest = digest_of("", &mut self.0);
+    pub async fn into_call(self, node: &Node, mut sender: Sender) -> Result<Hold, Error> {
+        let mut writes = self.writes;
+        let digest = digest_of("", &mut writes);
         let mut producer = mem::take(&mut sender.producer).to_vec();
-        let (delayed, topic, partition) = match Wait::of(&self.0[0], node.now_ms())? {
-            Some(wait) if self.0.len() == 1 => {
-                let parcel = node.checked_parcel(self.0.remove(0)).await?;
-                // Topics share these logs, and must not share their producers' sequences.
-                producer.extend(parcel.topic_id.to_le_bytes());
-                node.delay(parcel, wait, || name_of_request(&producer, sender.sequence))
-                    .await?
+        let (mut refusal, mut remark, mut wait) = (None, None, None);
+        let mut parcels = if writes.len() == 1 {
+            let write = writes.remove(0);
+            wait = Wait::of(&write, node.now_ms())?;
+            let exchange = write.exchange.clone();
+            let checked = node.checked_parcel(write, self.skips_unroutable).await;
+            let (parcel, unroutable) = defer(checked, &mut refusal)?;
+            if !unroutable.is_empty() {
+                remark = Some(Remark {
+                    unroutable,
+                    ..Remark::default()
+                });
             }
-            _ => {
-                let (topic, shard) = node.held_shard(&producer).await?;
-                let name = name_of_request(&producer, sender.sequence);
-                for (index, write) in self.0.iter_mut().enumerate() {
-                    if write.timer_id.is_empty() && write.delay_ms.or(write.due_time_ms).is_some() {
-                        write.timer_id = format!("{name}-{index}");
-                    }
+            // Topics and exchanges share these logs, and must not share their producers' sequences.
+            if !exchange.is_empty() {
+                producer.extend([&[0xff], exchange.as_bytes()].concat());
+            } else if wait.is_some() {
+                producer.extend(parcel.topic_id.to_le_bytes());
+            }
+            vec![parcel]
+        } else {
+            let name = name_of_request(&producer, sender.sequence);
+            for (index, write) in writes.iter_mut().enumerate() {
+                if write.timer_id.is_empty() && write.delay_ms.or(write.due_time_ms).is_some() {
+                    write.timer_id = format!("{name}-{index}");
                 }
-                let parcels = node.parcels_for(self.0).await?;
-                (
-                    Delayed {
-                        parcels,
-                        ..Delayed::default()
-                    },
-                    topic,
-                    shard,
-                )
+            }
+            defer(node.parcels_for(writes).await, &mut refusal)?
+        };
+        let (delayed, topic, partition) = match wait {
+            Some(wait) => {
+                let new_id = || name_of_request(&producer, sender.sequence);
+                node.delay(parcels.remove(0), wait, new_id).await?
+            }
+            None => {
+                defer(node.check_backlogs(&parcels).await, &mut refusal)?;
+                let (topic, shard) = node.held_shard(&producer).await?;
+                let delayed = Delayed {
+                    parcels,
+                    ..Delayed::default()
+                };
+                (delayed, topic, shard)
             }
         };
         sender.producer = producer.into();
@@ -91,6 +122,8 @@ impl Holdback {
             previous_sequence: None,
             delayed: Some(delayed),
             digest,
+            refusal,
+            remark,
         })
     }
 }
@@ -124,7 +157,7 @@ fn item_of(delayed: Delayed, now_ms: u64) -> OutboxItem {
 
 /// The topics that `parcels` go to, each once.
 pub(super) fn topics_of(parcels: &[Parcel]) -> Vec<u64> {
-    let mut topics: Vec<u64> = parcels.iter().map(|parcel| parcel.topic_id).collect();
+    let mut topics: Vec<u64> = parcels.iter().flat_map(Parcel::topic_ids).collect();
     topics.sort_unstable();
     topics.dedup();
     topics
@@ -138,16 +171,19 @@ impl Call for Hold {
         let (sender, digest) = (self.sender.unwrap_or_default(), self.digest);
         let mut items = vec![item_of(self.delayed.unwrap_or_default(), node.now_ms())];
         let body = Body::new(pack(&mut items));
-        let (due_ms, relayed) = holding
+        let (reply, relayed) = holding
             .decide(|lead| {
                 let is_atomic = items[0].due_ms == 0;
                 let topics = is_atomic.then(|| topics_of(&items[0].parcels));
-                let mut due_ms = items[0].due_ms;
+                let (mut due_ms, mut remark) = (items[0].due_ms, self.remark);
                 if let Some(first_try) = lead.sequences.find(&sender, digest)? {
-                    due_ms = first_try.base_offset;
+                    (due_ms, remark) = (first_try.base_offset, first_try.remark);
                 } else {
                     lead.sequences
                         .check_order(&sender, self.previous_sequence)?;
+                    if let Some(refusal) = self.refusal {
+                        return Err(refusal.into());
+                    }
                     if let Some(Role::Timer(timer)) = &items[0].role {
                         lead.index.check_timer(timer)?;
                         lead.index.check_room()?;
@@ -157,6 +193,7 @@ impl Call for Hold {
                         sender: Some(sender),
                         digest,
                         outbox: None,
+                        remark: remark.clone(),
                     };
                     lead.propose_packed(
                         command,
@@ -167,13 +204,14 @@ impl Call for Hold {
                         body,
                     );
                 }
-                Ok((due_ms, topics.map(|topics| lead.outbox.relayed(&topics))))
+                let relayed = topics.map(|topics| lead.outbox.relayed(&topics));
+                Ok((HoldReply { due_ms, remark }, relayed))
             })
             .await?;
         if let Some(relayed) = relayed {
             Box::pin(relayed).await;
         }
-        Ok(HoldReply { due_ms })
+        Ok(reply)
     }
 }
 

@@ -100,7 +100,7 @@ fn remember(
             append_time_ms,
             checksum: command.digest,
         };
-        sequences.record(sender, extent);
+        sequences.record(sender, extent, command.remark.clone());
     }
 }
 
@@ -262,7 +262,7 @@ fn page_size(asked: u32) -> u32 {
 }
 
 /// The numbers of a page token, which are all 0 on the first page.
-fn parse_page_token<const N: usize>(token: &str) -> Result<[u64; N], Error> {
+pub(crate) fn parse_page_token<const N: usize>(token: &str) -> Result<[u64; N], Error> {
     if token.is_empty() {
         return Ok([0; N]);
     }

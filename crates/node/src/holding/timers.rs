@@ -22,7 +22,7 @@ impl Node {
         request: v1::CancelTimerRequest,
     ) -> Result<v1::CancelTimerResponse, Error> {
         check_id("timer", &request.timer_id)?;
-        let owner = self.topic(&request.topic).await?.id;
+        let owner = self.timer_owner(&request.topic, &request.exchange).await?;
         let log = self.held_log(&request.timer_id).await?;
         let timer = Some(TimerName {
             owner,
@@ -37,10 +37,15 @@ impl Node {
         request: v1::ListTimersRequest,
     ) -> Result<v1::ListTimersResponse, Error> {
         let [due_ms, first_shard, tie] = parse_page_token(&request.page_token)?;
-        let owner = match (request.topic.as_str(), request.timer_id.as_str()) {
-            ("", "") => None,
-            ("", _) => return Err(invalid("a timer id belongs to a topic, so it needs one")),
-            (topic, _) => Some(self.topic(topic).await?.id),
+        let owner = match [&request.topic, &request.exchange, &request.timer_id].map(String::as_str)
+        {
+            ["", "", ""] => None,
+            ["", "", _] => {
+                return Err(invalid(
+                    "a timer id belongs to a topic or an exchange, so it needs one",
+                ));
+            }
+            [topic, exchange, _] => Some(self.timer_owner(topic, exchange).await?),
         };
         let only_log = match request.timer_id.as_str() {
             "" => None,
@@ -163,8 +168,10 @@ impl Call for ListHeldTimers {
             if let Some(Role::Timer(name)) = item.role
                 && self.owner.is_none_or(|owner| owner == name.owner)
             {
+                let (topic, exchange) = item.parcels[0].addressee();
                 let timer = v1::Timer {
-                    topic: item.parcels[0].topic.clone(),
+                    topic,
+                    exchange,
                     timer_id: name.id,
                     due_time_ms: key.due_ms,
                     record_count: item.parcels.iter().map(|parcel| parcel.count).sum(),

@@ -10,7 +10,7 @@ use stratalog_raft::Body;
 use super::hold::topics_of;
 use super::{Holding, page_size, parse_page_token};
 use crate::calls::Call;
-use crate::outbox::{HELD, check_id, digest_of, write_bytes, writes_of};
+use crate::outbox::{HELD, check_id, defer, digest_of, write_bytes, writes_of};
 use crate::wire::{
     DecideHeld, Decided, HeldTransactions, HoldingCommand, ListHeldTransactions, Nothing,
     PrepareHeld,
@@ -46,7 +46,9 @@ impl Node {
         let or = |asked: u64, default: u64| if asked == 0 { default } else { asked };
         let _room = self.room_for(write_bytes(&request.writes)).await;
         let digest = digest_of(&request.producer_group, &mut request.writes);
-        let parcels = self.parcels_for(request.writes).await?;
+        let mut refusal = None;
+        let parcels = defer(self.parcels_for(request.writes).await, &mut refusal)?;
+        defer(self.check_backlogs(&parcels).await, &mut refusal)?;
         let transaction = HeldTransaction {
             id: id.clone(),
             producer_group: request.producer_group,
@@ -66,6 +68,7 @@ impl Node {
             transaction: Some(transaction),
             parcels,
             check_after_ms: or(request.check_after_ms, FIRST_CHECK_MS),
+            refusal,
         };
         match self.ask_leader(log, deadline(), call).await {
             Ok(Nothing {}) => Ok(v1::PrepareResponse { transaction_id: id }),
@@ -148,6 +151,9 @@ impl Call for PrepareHeld {
         holding
             .decide(|lead| {
                 if lead.index.check_prepare(&transaction)? {
+                    if let Some(refusal) = self.refusal {
+                        return Err(refusal.into());
+                    }
                     node.check_room(self.log, body.bytes().len())?;
                     items[0].role = Some(Role::Transaction(transaction));
                     let entry = OutboxEntry {

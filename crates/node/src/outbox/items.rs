@@ -65,7 +65,10 @@ impl Reader {
     /// The due time and the parcels of the item at `offset`, if that is read already.
     pub fn ready(&mut self, offset: u64) -> Option<(u64, &[Parcel])> {
         while self.items.pop_front_if(|item| item.0 < offset).is_some() {}
-        let (_, item) = self.items.front().filter(|item| item.0 == offset)?;
+        let (_, item) = self.items.front_mut().filter(|item| item.0 == offset)?;
+        if item.parcels.iter().any(|parcel| parcel.is_routed) {
+            item.parcels = item.parcels.drain(..).flat_map(Parcel::spread).collect();
+        }
         item.role.is_none().then_some((item.due_ms, &item.parcels))
     }
 

@@ -5,6 +5,7 @@
 //! and proposes only through the [`OutboxLead`], which gives out the log's offsets. Its metas are
 //! protobuf messages whose field 15 is the outbox's.
 
+mod backlog;
 mod items;
 mod relay;
 mod writes;
@@ -21,9 +22,10 @@ use stratalog_engine::stored::{OutboxEntry, OutboxItem, OutboxMeta};
 use stratalog_raft::{Body, Command, Leadership, Offset, Proposal};
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub(crate) use backlog::Backlogs;
 pub(crate) use items::{items_at, items_of};
 pub(crate) use writes::{
-    DELAY, HELD, UNDELIVERABLE, Wait, check_id, digest_of, write_bytes, writes_of,
+    DELAY, HELD, UNDELIVERABLE, Wait, check_id, defer, digest_of, write_bytes, writes_of,
 };
 
 use self::relay::Notice;

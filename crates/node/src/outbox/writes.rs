@@ -8,6 +8,7 @@ use stratalog_api::{Batch, DELAY_LEVELS, Error, delay_of_level, limits, murmur2}
 use stratalog_engine::outbox::Parcel;
 use stratalog_engine::stored::{Delayed, TimerName, Topic};
 
+use crate::exchanges::names_exchange;
 use crate::{Node, invalid};
 
 pub(crate) const UNDELIVERABLE: &str = "__undeliverable";
@@ -81,6 +82,22 @@ pub(crate) fn check_id(what: &str, id: &str) -> Result<(), Error> {
     }
 }
 
+/// Sets aside a refusal that an earlier try of the same request may not have met, since bindings and
+/// backlogs change. Only the log that would remember that try can tell whether it stands.
+pub(crate) fn defer<T: Default>(
+    checked: Result<T, Error>,
+    refusal: &mut Option<v1::Error>,
+) -> Result<T, Error> {
+    use ErrorReason::{BacklogFull, ExchangeNotFound, Unroutable};
+    match checked {
+        Err(error) if matches!(error.reason(), BacklogFull | ExchangeNotFound | Unroutable) => {
+            refusal.get_or_insert(error.into());
+            Ok(T::default())
+        }
+        other => other,
+    }
+}
+
 /// The bytes of the records of `writes`.
 pub(crate) fn write_bytes(writes: &[v1::Write]) -> usize {
     writes
@@ -106,8 +123,10 @@ pub(crate) fn digest_of(context: &str, writes: &mut [v1::Write]) -> u32 {
 /// The writes that a parcel was made of, with their record counts.
 pub(crate) fn writes_of(parcel: &Parcel) -> Vec<(v1::Write, u32)> {
     if !parcel.wrapped {
+        let (topic, exchange) = parcel.addressee();
         let write = v1::Write {
-            topic: parcel.topic.clone(),
+            topic,
+            exchange,
             batch: parcel.records().into_field(),
             partition: parcel.partition,
             ..v1::Write::default()
@@ -158,26 +177,39 @@ impl Node {
     /// A write that waits is wrapped, so that the relay takes it to the log that it waits in.
     async fn parcel_for(&self, write: v1::Write) -> Result<Parcel, Error> {
         let wait = Wait::of(&write, self.now_ms())?;
-        let parcel = self.checked_parcel(write).await?;
+        let (parcel, _) = self.checked_parcel(write, false).await?;
         let Some(wait) = wait else { return Ok(parcel) };
         let new_id = || format!("{:032x}", fastrand::u128(..));
         let (delayed, topic, partition) = self.delay(parcel, wait, new_id).await?;
         Ok(delayed.wrap(topic.id, topic.layout, partition))
     }
 
-    /// The records of a write and their topic, whatever they wait for.
-    pub(crate) async fn checked_parcel(&self, write: v1::Write) -> Result<Parcel, Error> {
+    /// The records of a write and their topics, whatever they wait for, and the indexes of those skipped.
+    pub(crate) async fn checked_parcel(
+        &self,
+        write: v1::Write,
+        skips_unroutable: bool,
+    ) -> Result<(Parcel, Vec<u32>), Error> {
         let batch = Batch::check(write.batch)?;
         if batch.is_empty() {
             return Err(invalid("the batch has no records"));
         }
+        if names_exchange(&write.topic, &write.exchange)? {
+            if write.partition.is_some() {
+                return Err(invalid(
+                    "an exchange has no partitions: keys place its records",
+                ));
+            }
+            return self.route(&write.exchange, batch, skips_unroutable).await;
+        }
         let topic = self
             .writable_topic(&write.topic, write.partition, None)
             .await?;
-        Ok(Parcel {
+        let parcel = Parcel {
             partition: write.partition,
             ..Parcel::new(topic.id, write.topic, topic.layout, batch)
-        })
+        };
+        Ok((parcel, Vec::new()))
     }
 
     /// A parcel with its wait, and the internal topic and partition that it waits in.

@@ -1,11 +1,13 @@
 //! Storing batches, on a partition's leader.
 
 use stratalog_api::v1::ErrorReason;
-use stratalog_api::{Batch, Error};
+use stratalog_api::{Batch, Error, Traits};
+use stratalog_engine::stored::PartitionCommand;
 use stratalog_engine::stored::partition_command::Kind;
 use stratalog_raft::{Body, LogNumber};
 
-use super::Partition;
+use super::ids::Screening;
+use super::{Lead, Partition};
 use crate::Node;
 use crate::calls::Call;
 use crate::wire::{Append, Appended, RelayAppend, RelayAppended};
@@ -23,37 +25,87 @@ impl Node {
     }
 }
 
+/// Records that wait for the leader's decision.
+struct Offer<'a> {
+    body: Body,
+    count: u32,
+    has_ttl: bool,
+    screening: Option<Screening<'a>>,
+}
+
+impl Partition {
+    async fn offer(&self, batch: Batch, traits: Traits, layout: u32) -> Result<Offer<'_>, Error> {
+        let body = Body::new(batch.bytes().clone());
+        let screening = match traits.has_ids {
+            true => Box::pin(self.screen(&batch, layout)).await?,
+            false => None,
+        };
+        Ok(Offer {
+            body,
+            count: batch.count(),
+            has_ttl: traits.has_ttl,
+            screening,
+        })
+    }
+
+    /// Proposes the offered records, without those whose ids are stored already.
+    fn store(&self, lead: &mut Lead, kind: Kind, offer: Offer<'_>) -> Result<Appended, Error> {
+        let (node, mut body) = (&self.node, offer.body);
+        node.check_room(self.log, body.bytes().len())?;
+        let mut extent = (lead.state).next_extent(offer.count, body.checksum(), node.now_ms());
+        let mut meta = PartitionCommand {
+            has_ttl: offer.has_ttl,
+            ..PartitionCommand::default()
+        };
+        if let Some(screening) = offer.screening {
+            let batch = Batch::trusted(body.bytes().clone(), offer.count);
+            let sifted = lead.sift(batch, screening, extent)?;
+            meta.ids = sifted.ids.0;
+            if !sifted.duplicates.is_empty() {
+                if matches!(kind, Kind::Produced(_)) {
+                    meta.sent_checksum = Some(body.checksum());
+                    meta.remark.get_or_insert_default().duplicates = sifted.duplicates;
+                }
+                extent.count = sifted.batch.count();
+                body = Body::new(sifted.batch.into_bytes());
+            }
+        }
+        meta.kind = Some(kind);
+        lead.propose_records(&meta, extent, body);
+        Ok(Appended {
+            base_offset: extent.base_offset,
+            duplicate: false,
+            append_time_ms: extent.append_time_ms,
+            remark: meta.remark,
+        })
+    }
+}
+
 impl Call for Append {
     type Reply = Appended;
 
     async fn serve(self, node: Node) -> Result<Appended, Error> {
         let partition = node.machine::<Partition>(self.log)?;
         let sender = self.sender.unwrap_or_default();
-        let body = Body::new(self.batch);
-        partition
-            .decide(|lead| {
-                let first_try =
-                    lead.state
-                        .admit(&sender, self.previous_sequence, body.checksum())?;
-                if let Some(stored) = first_try {
-                    return Ok(Appended {
-                        base_offset: stored.base_offset,
-                        duplicate: true,
-                        append_time_ms: stored.append_time_ms,
-                    });
-                }
-                node.check_room(self.log, body.bytes().len())?;
-                let extent = lead
-                    .state
-                    .next_extent(self.count, body.checksum(), node.now_ms());
-                lead.propose_records(Kind::Produced(sender), self.has_ttl, extent, body);
-                Ok(Appended {
-                    base_offset: extent.base_offset,
-                    duplicate: false,
-                    append_time_ms: extent.append_time_ms,
-                })
-            })
-            .await
+        let traits = Traits {
+            has_ttl: self.has_ttl,
+            has_ids: self.has_ids,
+        };
+        let batch = Batch::trusted(self.batch, self.count);
+        let offer = partition.offer(batch, traits, sender.layout).await?;
+        let appended = partition.decide(|lead| {
+            let checksum = offer.body.checksum();
+            match (lead.state).admit(&sender, self.previous_sequence, checksum)? {
+                Some(first_try) => Ok(Appended {
+                    base_offset: first_try.base_offset,
+                    duplicate: true,
+                    append_time_ms: first_try.append_time_ms,
+                    remark: first_try.remark,
+                }),
+                None => partition.store(lead, Kind::Produced(sender), offer),
+            }
+        });
+        appended.await
     }
 }
 
@@ -64,26 +116,21 @@ impl Call for RelayAppend {
         let partition = node.machine::<Partition>(self.log)?;
         let mark = self.mark.unwrap_or_default();
         let batch = Batch::trusted(self.batch, self.count);
-        let has_ttl = batch.records().any(|record| record.ttl_ms().is_some());
-        let body = Body::new(batch.into_bytes());
-        partition
-            .decide(|lead| {
-                let mut reply = RelayAppended {
-                    mark: lead.state.mark(mark.source, mark.lane),
-                    sealed: lead.state.has_sealed(self.layout),
-                    ..RelayAppended::default()
-                };
-                if self.count > 0 && !reply.sealed && reply.mark == self.expected {
-                    node.check_room(self.log, body.bytes().len())?;
-                    let extent = lead
-                        .state
-                        .next_extent(self.count, body.checksum(), node.now_ms());
-                    lead.propose_records(Kind::Relayed(mark), has_ttl, extent, body);
-                    (reply.stored, reply.mark) = (true, mark.mark);
-                    reply.base_offset = extent.base_offset;
-                }
-                Ok(reply)
-            })
-            .await
+        let traits = batch.traits();
+        let offer = partition.offer(batch, traits, self.layout).await?;
+        let reply = partition.decide(|lead| {
+            let mut reply = RelayAppended {
+                mark: lead.state.mark(mark.source, mark.lane),
+                sealed: lead.state.has_sealed(self.layout),
+                ..RelayAppended::default()
+            };
+            if self.count > 0 && !reply.sealed && reply.mark == self.expected {
+                let appended = partition.store(lead, Kind::Relayed(mark), offer)?;
+                (reply.stored, reply.mark) = (true, mark.mark);
+                reply.base_offset = appended.base_offset;
+            }
+            Ok(reply)
+        });
+        reply.await
     }
 }

@@ -2,6 +2,7 @@
 
 mod append;
 mod control;
+mod ids;
 mod read;
 
 use std::sync::{Arc, Weak};
@@ -19,6 +20,7 @@ use tokio::sync::{Notify, watch};
 
 pub(crate) use read::{Budget, Remainders};
 
+use self::ids::IdIndex;
 use crate::machines::Hosted;
 use crate::{Node, deposed};
 
@@ -29,12 +31,15 @@ pub(crate) struct Partition {
     applied: Mutex<PartitionState>,
     bounds: watch::Sender<Bounds>,
     lead: Mutex<Option<Lead>>,
+    /// Batches with ids queue here for what they have to wait for.
+    id_turn: tokio::sync::Mutex<()>,
 }
 
 /// The leader's view: the state with everything that it has proposed.
 pub(crate) struct Lead {
     leadership: Leadership,
     pub state: PartitionState,
+    ids: IdIndex,
     /// What the decision in progress waits for.
     proposal: Option<Proposal>,
 }
@@ -42,19 +47,21 @@ pub(crate) struct Lead {
 impl Lead {
     /// Proposes a command without records.
     pub fn propose(&mut self, kind: Kind) {
-        self.propose_records(kind, false, Extent::default(), Body::default());
+        let meta = PartitionCommand {
+            kind: Some(kind),
+            ..PartitionCommand::default()
+        };
+        self.propose_records(&meta, Extent::default(), Body::default());
     }
 
-    fn propose_records(&mut self, kind: Kind, has_ttl: bool, extent: Extent, body: Body) {
-        let kind = Some(kind);
-        let meta = PartitionCommand { kind, has_ttl };
-        self.state.apply(&meta, extent);
+    fn propose_records(&mut self, meta: &PartitionCommand, extent: Extent, body: Body) {
+        self.state.apply(meta, extent);
         self.proposal = Some(self.leadership.propose(Command {
             base_offset: Offset(extent.base_offset),
             count: extent.count,
             append_time: extent.append_time_ms,
             body,
-            ..Command::of(&meta)
+            ..Command::of(meta)
         }));
     }
 }
@@ -78,6 +85,7 @@ impl Partition {
             applied: Mutex::default(),
             bounds: watch::Sender::default(),
             lead: Mutex::default(),
+            id_turn: tokio::sync::Mutex::default(),
         })
     }
 
@@ -185,6 +193,7 @@ impl Machine for Partition {
         let state = self.applied.lock().clone();
         *self.lead.lock() = Some(Lead {
             leadership,
+            ids: IdIndex::new(&state),
             state,
             proposal: None,
         });

@@ -1,4 +1,4 @@
-//! Taking a produce request that is delayed or atomic to the log that holds its records.
+//! Taking a produce request that is delayed, atomic or published to the log that holds its records.
 
 use stratalog_api::v1;
 use tokio::sync::OwnedSemaphorePermit;
@@ -42,6 +42,7 @@ impl Node {
                 due_time_ms: Some(stored.due_ms).filter(|&due_ms| due_ms > 0),
                 leader,
                 timer_id,
+                unroutable: stored.remark.unwrap_or_default().unroutable,
             }),
             Err(error) if request.anonymous && error.is_outcome_unknown() => {
                 Err(error.not_retry_safe())

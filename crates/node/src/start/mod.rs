@@ -115,6 +115,7 @@ impl Node {
                 frames: Default::default(),
                 view: group::View::new(config.data_dir.join("view")),
                 intake: Default::default(),
+                backlogs: Default::default(),
                 status: watch::Sender::default(),
                 stop: Default::default(),
             }

@@ -11,6 +11,7 @@ use stratalog_api::partition_for_key;
 use stratalog_client::{NewRecord, Producer, Receipt, Target};
 use tokio::sync::mpsc;
 
+use super::Placing;
 use super::lines::Lines;
 use super::records::{Parsed, Records};
 use crate::record_json::Line;
@@ -23,12 +24,18 @@ const BUNDLES_WAITING: usize = 512;
 /// Receipts in the order of the input. An error is the last item.
 pub type Receipts = mpsc::Receiver<Result<Vec<Receipt>>>;
 
-pub fn start(producer: Producer, target: Target, records: Records) -> Receipts {
+pub(super) fn start(
+    producer: Producer,
+    placing: Placing,
+    delay_level: u32,
+    records: Records,
+) -> Receipts {
     let (bundles, receipts) = mpsc::channel(BUNDLES_WAITING);
     let partitions = producer.partitions();
     let mut feed = Feed {
         producer,
-        target,
+        placing,
+        delay_level,
         partitions,
         run_partition: Some(fastrand::u32(..partitions)),
         bundle: Vec::new(),
@@ -53,8 +60,8 @@ pub fn start(producer: Producer, target: Target, records: Records) -> Receipts {
 
 struct Feed {
     producer: Producer,
-    /// What the flags say.
-    target: Target,
+    placing: Placing,
+    delay_level: u32,
     partitions: u32,
     /// While no record has had a key, all go here, so that they are read back in order.
     run_partition: Option<u32>,
@@ -96,10 +103,11 @@ impl Feed {
             self.run_partition = None;
         }
         let target = Target {
-            partition: own_partition
-                .or(self.target.partition)
-                .or(self.run_partition),
-            ..self.target
+            partition: match self.placing {
+                Placing::InTopic(flag) => own_partition.or(flag).or(self.run_partition),
+                Placing::ByExchange => None,
+            },
+            delay_level: self.delay_level,
         };
         self.bundle
             .push(self.producer.send_to(target, record).await?);
@@ -111,7 +119,9 @@ impl Feed {
         if !line.is_copy {
             return line.partition;
         }
-        let origin = line.partition.filter(|_| self.target.partition.is_none())?;
+        let origin = line
+            .partition
+            .filter(|_| self.placing == Placing::InTopic(None))?;
         Some(match record.placement_key() {
             Some(key) => partition_for_key(key, self.partitions),
             None => origin % self.partitions,

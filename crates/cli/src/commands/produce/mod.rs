@@ -1,4 +1,4 @@
-//! `stratalog produce`: sends a value, or the lines of standard input, and waits for every acknowledgement.
+//! `stratalog produce` and `publish`: sends a value, or the lines of standard input, and waits for every acknowledgement.
 
 mod feed;
 mod lines;
@@ -8,7 +8,7 @@ mod whole;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow, ensure};
-use stratalog_client::{Error, Stored, Target};
+use stratalog_client::{Client, Error, Producer, Stored};
 
 use crate::context::Context;
 use crate::output::{self, Format};
@@ -30,11 +30,65 @@ pub struct Args {
     topic: String,
 
     #[command(flatten)]
-    records: records::Records,
+    sending: Sending,
 
     /// Send to this partition, whatever the keys
     #[arg(short, long, value_name = "N")]
     partition: Option<u32>,
+}
+
+/// Send records to the topics that an exchange routes them to
+///
+/// All of a record's topics get it or none does. A record that no binding takes is an error.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stratalog publish events 'order 17' -r order.eu.paid
+  stratalog publish reports -H format=pdf < names.txt
+  stratalog publish events 'order 17' -r order.eu.overdue --delay 30m --timer-id order-17")]
+pub struct Publish {
+    exchange: String,
+
+    #[command(flatten)]
+    sending: Sending,
+}
+
+/// Where the records go.
+#[derive(Clone, Copy)]
+enum Address<'a> {
+    Topic(&'a str, Option<u32>),
+    Exchange(&'a str),
+}
+
+impl Address<'_> {
+    async fn producer(self, client: &Client) -> Result<Producer, Error> {
+        match self {
+            Self::Topic(name, _) => client.producer(name).await,
+            Self::Exchange(name) => client.publisher(name).await,
+        }
+    }
+
+    fn placing(self) -> Placing {
+        match self {
+            Self::Topic(_, partition) => Placing::InTopic(partition),
+            Self::Exchange(_) => Placing::ByExchange,
+        }
+    }
+}
+
+/// Who chooses the records' partitions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Placing {
+    /// With the partition that the flags name.
+    InTopic(Option<u32>),
+    /// A line's own partition means nothing to it.
+    ByExchange,
+}
+
+/// What the records are, and when they enter their topics.
+#[derive(clap::Args)]
+struct Sending {
+    #[command(flatten)]
+    records: records::Records,
 
     /// Hold the records back. 1 to 18 mean 1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h
     #[arg(long, value_name = "N", value_parser = level)]
@@ -67,6 +121,19 @@ fn level(text: &str) -> Result<u32> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
+    send(
+        Address::Topic(&args.topic, args.partition),
+        args.sending,
+        context,
+    )
+    .await
+}
+
+pub async fn publish(args: Publish, context: &Context) -> Result<()> {
+    send(Address::Exchange(&args.exchange), args.sending, context).await
+}
+
+async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<()> {
     let is_timer = args.delay.or(args.at).is_some();
     ensure!(
         is_timer || args.timer_id.is_none(),
@@ -78,13 +145,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         output::note("Each line that you type is a record. Ctrl-D ends.");
     }
     if is_timer || args.atomic {
-        return whole::run(args, context).await;
+        return whole::run(address, args, context).await;
     }
-    let producer = context.connect().await?.producer(&args.topic).await?;
-    let target = Target {
-        partition: args.partition,
-        delay_level: args.level.unwrap_or(0),
-    };
+    let producer = address.producer(&context.connect().await?).await?;
+    let level = args.level.unwrap_or(0);
     let mut tally = Tally {
         prints: context.output == Format::Json,
         ..Tally::default()
@@ -92,7 +156,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let progress = (from_input && !typed && !tally.prints)
         .then(|| output::spinner("{human_pos} records acknowledged"));
 
-    let mut bundles = feed::start(producer, target, args.records);
+    let mut bundles = feed::start(producer, address.placing(), level, args.records);
     while let Some(bundle) = bundles.recv().await {
         let receipts = bundle.map_err(|error| tally.bad_input(error))?;
         for receipt in receipts {
@@ -120,6 +184,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 #[derive(Default)]
 struct Tally {
     stored: u64,
+    duplicates: u64,
     last: Option<Stored>,
     prints: bool,
     unprinted: Vec<u8>,
@@ -129,6 +194,7 @@ impl Tally {
     #[inline]
     fn add(&mut self, stored: Stored) {
         self.stored += 1;
+        self.duplicates += u64::from(matches!(stored, Stored::Duplicate { .. }));
         self.last = Some(stored);
         if self.prints {
             let out = &mut self.unprinted;
@@ -136,6 +202,13 @@ impl Tally {
                 Stored::At { partition, offset } => {
                     writeln!(out, r#"{{"partition":{partition},"offset":{offset}}}"#)
                 }
+                Stored::Duplicate { partition, offset } => {
+                    writeln!(
+                        out,
+                        r#"{{"partition":{partition},"offset":{offset},"duplicate":true}}"#
+                    )
+                }
+                Stored::Routed => writeln!(out, r#"{{"routed":true}}"#),
                 Stored::Delayed { due_time_ms } => {
                     writeln!(out, r#"{{"due_time_ms":{due_time_ms}}}"#)
                 }
@@ -158,13 +231,21 @@ impl Tally {
     }
 
     fn summary(&self) -> String {
-        let records = output::count(self.stored, "record");
+        let records = output::count(self.stored - self.duplicates, "record");
         match self.last {
             Some(Stored::At { partition, offset }) if self.stored == 1 => {
                 format!("stored in partition {partition} at offset {offset}")
             }
             Some(Stored::Delayed { due_time_ms }) => {
                 format!("stored {records}, due by {}", output::time(due_time_ms))
+            }
+            Some(Stored::Duplicate { partition, offset }) if self.stored == 1 => {
+                format!("a duplicate: its id is in partition {partition} at offset {offset}")
+            }
+            Some(Stored::Routed) => format!("routed {records}"),
+            _ if self.duplicates > 0 => {
+                let duplicates = output::count(self.duplicates, "duplicate");
+                format!("stored {records}, and left out {duplicates}")
             }
             _ => format!("stored {records}"),
         }

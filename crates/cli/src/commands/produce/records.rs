@@ -35,7 +35,11 @@ pub struct Records {
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = parse::header)]
     headers: Vec<v1::Header>,
 
-    /// The one record's id, which places it if it has no key
+    /// What exchanges and group filters match against
+    #[arg(short, long, value_name = "KEY")]
+    routing_key: Option<String>,
+
+    /// The one record's id. A topic stores an id once within its --dedup-window
     #[arg(long, requires = "value")]
     id: Option<String>,
 
@@ -67,6 +71,7 @@ impl Records {
             key: self.key.as_deref().map(OsStrExt::as_bytes),
             headers: &self.headers,
             id: self.id.as_deref().unwrap_or_default(),
+            routing_key: self.routing_key.as_deref().unwrap_or_default(),
             ttl_ms: self.ttl,
             ..NewRecord::default()
         }

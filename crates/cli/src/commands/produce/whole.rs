@@ -11,9 +11,9 @@ use stratalog_api::limits::REQUEST_BYTES;
 use stratalog_api::v1::Write;
 use stratalog_client::Error;
 
-use super::Args;
 use super::lines::Lines;
 use super::records::{Parsed, Records};
+use super::{Address, Placing, Sending};
 use crate::context::Context;
 use crate::output;
 
@@ -25,12 +25,12 @@ struct Gathered {
     bytes: usize,
 }
 
-pub async fn run(args: Args, context: &Context) -> Result<()> {
+pub(super) async fn run(address: Address<'_>, args: Sending, context: &Context) -> Result<()> {
     let client = context.connect().await?;
     // A wrong name should not wait for the end of the input.
-    client.producer(&args.topic).await?;
-    let (records, partition) = (args.records, args.partition);
-    let gathered = tokio::task::spawn_blocking(move || gather(&records, partition)).await?;
+    address.producer(&client).await?;
+    let (records, placing) = (args.records, address.placing());
+    let gathered = tokio::task::spawn_blocking(move || gather(&records, placing)).await?;
     let gathered = gathered.map_err(|error| anyhow!("{error:#}\nNothing was stored."))?;
     let write = |(partition, batch): (Option<u32>, BatchBuilder)| Write {
         partition,
@@ -38,7 +38,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         delay_ms: args.delay,
         due_time_ms: args.at,
         timer_id: args.timer_id.clone().unwrap_or_default(),
-        ..Write::new(&args.topic, batch.finish())
+        ..match address {
+            Address::Topic(name, _) => Write::new(name, batch.finish()),
+            Address::Exchange(name) => Write::to_exchange(name, batch.finish()),
+        }
     };
     let mut writes: Vec<Write> = gathered.batches.into_iter().map(write).collect();
     let (count, records) = (gathered.count, output::count(gathered.count, "record"));
@@ -69,10 +72,10 @@ fn failure(error: Error) -> anyhow::Error {
     }
 }
 
-fn gather(records: &Records, partition: Option<u32>) -> Result<Gathered> {
+fn gather(records: &Records, placing: Placing) -> Result<Gathered> {
     let mut gathered = Gathered::default();
     if let Some(value) = &records.value {
-        gathered.add(records, value.as_bytes(), partition)?;
+        gathered.add(records, value.as_bytes(), placing)?;
         return Ok(gathered);
     }
     let mut input = Lines::new(BufReader::new(io::stdin()));
@@ -83,7 +86,7 @@ fn gather(records: &Records, partition: Option<u32>) -> Result<Gathered> {
     {
         for line in lines {
             gathered
-                .add(records, line, partition)
+                .add(records, line, placing)
                 .with_context(|| format!("line {number}"))?;
             number += 1;
         }
@@ -92,7 +95,7 @@ fn gather(records: &Records, partition: Option<u32>) -> Result<Gathered> {
 }
 
 impl Gathered {
-    fn add(&mut self, records: &Records, line: &[u8], partition: Option<u32>) -> Result<()> {
+    fn add(&mut self, records: &Records, line: &[u8], placing: Placing) -> Result<()> {
         let parsed = records.parse(line)?;
         let (record, own_partition) = match &parsed {
             Parsed::Nothing => return Ok(()),
@@ -111,10 +114,11 @@ impl Gathered {
             "a timer or an atomic produce holds at most {} MiB; divide the input",
             REQUEST_BYTES >> 20
         );
-        self.batches
-            .entry(own_partition.or(partition))
-            .or_default()
-            .push(&record);
+        let partition = match placing {
+            Placing::InTopic(flag) => own_partition.or(flag),
+            Placing::ByExchange => None,
+        };
+        self.batches.entry(partition).or_default().push(&record);
         Ok(())
     }
 }
