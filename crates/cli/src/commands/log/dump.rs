@@ -84,6 +84,7 @@ fn list(node: &Stopped, context: &Context) -> Result<()> {
             "first_index": first,
             "last_index": last,
             "term": term,
+            "voted_for": log.vote.map(|vote| vote.node),
             "saved_at": saved_at,
             "segments": log.segments,
             "size_bytes": log.bytes,
