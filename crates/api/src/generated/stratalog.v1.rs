@@ -1966,6 +1966,11 @@ pub struct AckRequest {
     /// Afterwards, release all else that the consumer holds, take it out of the group and end its stream.
     #[prost(bool, tag = "9")]
     pub leave: bool,
+    /// What was made of the records in `done`. They are finished and these are produced, once, or neither happens:
+    /// if any receipt is refused, the whole call changes nothing. If all had been finished before, it succeeds
+    /// with `repeated`, and produces nothing. `done` must name every record that it finishes, and be the only list.
+    #[prost(message, repeated, tag = "10")]
+    pub produce: ::prost::alloc::vec::Vec<Write>,
 }
 /// Records that a consumer could not handle.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

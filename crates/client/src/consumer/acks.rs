@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use stratalog_api::Error;
-use stratalog_api::v1::{AckRequest, ErrorReason, Failure, Receipt};
+use stratalog_api::v1::{AckRequest, ErrorReason, Failure, Receipt, Write};
 
-use super::Lease;
+use super::{Lease, outputs};
 
 /// The broker keeps this much of an error's text.
 const ERROR_BYTES: usize = 1_024;
@@ -21,6 +21,8 @@ pub struct Acks {
     /// The consumer has asked to leave, so the end of its stream is no reason to rejoin.
     pub is_leaving: bool,
     unsent: VecDeque<AckRequest>,
+    /// The bytes that the last of them produces.
+    output_bytes: usize,
     /// How many requests were ever started, and how many of them are answered.
     queued: u64,
     answered: u64,
@@ -44,6 +46,20 @@ impl Acks {
         if let Some(receipt) = lease.receipt() {
             join(&mut self.open().done, receipt);
         }
+    }
+
+    pub fn done_with(&mut self, lease: Lease, writes: Vec<Write>) {
+        let Some(receipt) = lease.receipt() else {
+            return;
+        };
+        let bytes = outputs::bytes_of(&writes);
+        let has_room = |open| outputs::has_room(open, writes.len(), self.output_bytes + bytes);
+        if !self.unsent.back().is_some_and(has_room) {
+            self.start_request();
+        }
+        self.output_bytes += bytes;
+        let last = self.unsent.len() - 1;
+        outputs::add(&mut self.unsent[last], receipt, writes);
     }
 
     pub fn release(&mut self, lease: Lease) {
@@ -79,7 +95,8 @@ impl Acks {
     fn open(&mut self) -> &mut AckRequest {
         let has_room = |open: &AckRequest| {
             let receipts = open.done.len() + open.release.len() + open.extend.len();
-            receipts + open.retry.len() + open.reject.len() < ENTRIES_PER_REQUEST
+            open.produce.is_empty()
+                && receipts + open.retry.len() + open.reject.len() < ENTRIES_PER_REQUEST
         };
         if !self.unsent.back().is_some_and(has_room) {
             self.start_request();
@@ -94,6 +111,7 @@ impl Acks {
         }
         self.unsent.push_back(AckRequest::default());
         self.queued += 1;
+        self.output_bytes = 0;
     }
 
     pub fn take_request(&mut self) -> Option<AckRequest> {
@@ -104,6 +122,15 @@ impl Acks {
     pub fn answer(&mut self, request: &AckRequest, answer: Result<(), Error>) -> Result<(), Error> {
         match answer {
             Err(error) if error.reason() != ErrorReason::LeaseLost => return Err(error),
+            Err(error) if !request.produce.is_empty() => {
+                let rest = outputs::without(request, error.refused());
+                self.lost = Some(error);
+                if let Some(rest) = rest {
+                    self.unsent.push_front(rest);
+                    self.output_bytes = outputs::MOST_BYTES;
+                    return Ok(());
+                }
+            }
             Err(error) if !refuses_only_releases(&error, request) => self.lost = Some(error),
             _ => {}
         }

@@ -66,6 +66,8 @@ impl Message {
 pub enum Verdict {
     /// Finished.
     Done,
+    /// Finished, with this output: see [`Acker::ack_and_produce`].
+    Produce(Vec<v1::Write>),
     /// Failed with this error: deliver it again after the group's back-off.
     Retry(String),
     /// Failed with this error: deliver it again after this long.
@@ -151,6 +153,7 @@ impl Client {
 fn settle(acker: &Acker, lease: Lease, verdict: Verdict) {
     match verdict {
         Verdict::Done => acker.ack(lease),
+        Verdict::Produce(writes) => acker.ack_and_produce(lease, writes),
         Verdict::Retry(error) => acker.retry(lease, &error, None),
         Verdict::RetryAfter(delay, error) => acker.retry(lease, &error, Some(delay)),
         Verdict::Reject(error) => acker.reject(lease, &error),

@@ -7,6 +7,7 @@ mod acks;
 mod delivery;
 mod handler;
 mod inbox;
+mod outputs;
 mod session;
 
 use std::future::poll_fn;
@@ -158,6 +159,16 @@ impl Acker {
     #[inline]
     pub fn ack(&self, lease: Lease) {
         self.shared.update(|_, acks| acks.done(lease));
+    }
+
+    /// Finishes records and produces what was made of them: both, once, or neither. If the lease was
+    /// lost, the records come again and nothing is produced. Any other refusal ends the consumer.
+    ///
+    /// In `ordered` and `broadcast` groups, name every record, in order. For those that yield
+    /// nothing, pass no writes.
+    pub fn ack_and_produce(&self, lease: Lease, writes: impl IntoIterator<Item = v1::Write>) {
+        let writes = writes.into_iter().collect();
+        self.shared.update(|_, acks| acks.done_with(lease, writes));
     }
 
     /// Failed: count an attempt, and deliver them again after `delay` or the group's back-off.

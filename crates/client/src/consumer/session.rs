@@ -8,7 +8,7 @@ use stratalog_api::v1::group_service_client::GroupServiceClient;
 use stratalog_api::v1::{ErrorReason, SubscribeRequest, SubscribeResponse};
 use tonic::{Response, Status, Streaming};
 
-use super::Shared;
+use super::{Shared, outputs};
 use crate::Client;
 use crate::client::stub_call;
 
@@ -96,7 +96,8 @@ async fn settle(client: &Client, member: &SubscribeRequest, shared: &Shared) -> 
         };
         request.group.clone_from(&member.group);
         request.consumer.clone_from(&member.consumer);
-        let ack = stub_call!(GroupServiceClient, ack, request);
+        let sent = outputs::joined(&request);
+        let ack = stub_call!(GroupServiceClient, ack, sent);
         let answer = client.call(ack).await.map(drop);
         shared.update(|_, acks| acks.answer(&request, answer))?;
         shared.has_answer.notify_waiters();

@@ -39,9 +39,13 @@ enum Ask {
 type Offsets = BTreeMap<LaneId, Vec<Run>>;
 
 impl Group {
-    /// Settles receipts. An error means that nothing has changed.
+    /// Settles receipts. An error means that nothing has changed. What the request produces is due
+    /// exactly if any record is settled.
     pub fn ack(&mut self, request: &AckRequest) -> Result<Acked, Error> {
         check(request)?;
+        if let Some(unchanged) = self.judge_producing(request)? {
+            return Ok(unchanged);
+        }
         let mut acked = Acked::default();
         let consumer = request.consumer.as_str();
         // `done` may cover what the same call gives back, and then means the rest.
@@ -83,15 +87,54 @@ impl Group {
         Ok(acked)
     }
 
-    /// Judges a receipt, and notes the progress of whoever holds it.
-    fn admit(
-        &mut self,
+    /// An acknowledgement that produces takes effect whole or not at all. This is its answer if not at all.
+    fn judge_producing(&self, request: &AckRequest) -> Result<Option<Acked>, Error> {
+        if request.produce.is_empty() {
+            return Ok(None);
+        }
+        let (mut named, mut acked, mut ended) = (Numbers::default(), Acked::default(), Vec::new());
+        let (mut is_any_live, none) = (false, Numbers::default());
+        for &receipt in &request.done {
+            match self.judge(receipt, Ask::Keep, &request.consumer, &none) {
+                None => acked.refused.push(receipt),
+                Some((tags, live, _)) => {
+                    is_any_live |= live > 0;
+                    ended.extend((live < tags.end - tags.start).then_some(receipt));
+                    named.insert(tags);
+                }
+            }
+        }
+        if is_any_live {
+            acked.refused.append(&mut ended);
+        } else {
+            acked.response.repeated = named.count(ALL);
+        }
+        if !is_any_live || !acked.refused.is_empty() {
+            return Ok(Some(acked));
+        }
+        // A record that was finished in passing would lose what its own acknowledgement produces.
+        let earlier = self.held_before(&named.runs(ALL).collect::<Vec<_>>());
+        match earlier.into_iter().find_map(|run| named.gaps(run).next()) {
+            None => Ok(None),
+            Some(unnamed) => {
+                let message = format!(
+                    "this would also finish the earlier record with tag {}; with `produce`, name every \
+                     record, and acknowledge each partition's records in order",
+                    unnamed.start
+                );
+                Err(Error::new(ErrorReason::FailedPrecondition, message))
+            }
+        }
+    }
+
+    /// A receipt's tags, how many of them are live, and who holds those; `None` if it is refused.
+    fn judge(
+        &self,
         receipt: Receipt,
         ask: Ask,
         consumer: &str,
         own: &Numbers,
-        acked: &mut Acked,
-    ) -> Option<Run> {
+    ) -> Option<(Run, u64, Option<MemberId>)> {
         let leases = &self.ledger.leases;
         let tags = receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into());
         let (mut live, mut holder, mut is_foreign) = (0, None, false);
@@ -113,10 +156,23 @@ impl Group {
                 || ask == Ask::Keep && touches(&leases.given_back)
                 || live == 0 && tags.start < leases.forgotten_before);
         let is_unknown = tags.start < leases.issued.start || tags.end > leases.issued.end;
-        if is_foreign || is_stale || is_unknown {
+        (!is_foreign && !is_stale && !is_unknown).then_some((tags, live, holder))
+    }
+
+    /// Judges a receipt, and notes the progress of whoever holds it.
+    fn admit(
+        &mut self,
+        receipt: Receipt,
+        ask: Ask,
+        consumer: &str,
+        own: &Numbers,
+        acked: &mut Acked,
+    ) -> Option<Run> {
+        let Some((tags, live, holder)) = self.judge(receipt, ask, consumer, own) else {
             acked.refused.push(receipt);
             return None;
-        }
+        };
+        let ended = tags.end - tags.start - live;
         acked.response.settled += live;
         acked.response.repeated += ended - own.count(tags.clone()).min(ended);
         if let Some(holder) = holder {
@@ -130,15 +186,7 @@ impl Group {
     /// Finishes the live ones of `tags`, and returns how many more were finished by position.
     fn complete(&mut self, tags: Vec<Run>) -> u64 {
         let tags = self.live_among(tags);
-        let mut positions: BTreeMap<(LaneId, MemberId), u64> = BTreeMap::new();
-        for (lease, run) in tags
-            .iter()
-            .flat_map(|run| self.ledger.leases.held(run.clone()))
-        {
-            if is_positional(lease.mode) {
-                positions.insert((lease.lane, lease.member), run.end);
-            }
-        }
+        let earlier = self.held_before(&tags);
         let wall_ms = self.now.wall_ms;
         let finish = |group: &mut Self, tags| {
             let mut count = 0;
@@ -152,11 +200,24 @@ impl Group {
             count
         };
         finish(self, tags);
+        finish(self, earlier)
+    }
+
+    /// The live tags that are held in order up to the last of these rising ones, and these among them.
+    fn held_before(&self, tags: &[Run]) -> Vec<Run> {
+        let mut positions: BTreeMap<(LaneId, MemberId), u64> = BTreeMap::new();
+        for (lease, run) in tags
+            .iter()
+            .flat_map(|run| self.ledger.leases.held(run.clone()))
+        {
+            if is_positional(lease.mode) {
+                positions.insert((lease.lane, lease.member), run.end);
+            }
+        }
         let earlier = positions.into_iter().flat_map(|((lane, member), end)| {
             self.tags_of(self.in_order(lane, member, 0..end), 0..end)
         });
-        let earlier = earlier.collect();
-        finish(self, earlier)
+        earlier.collect()
     }
 
     fn extend(&mut self, mut tags: Vec<Run>, duration_ms: u64) {
@@ -365,6 +426,10 @@ fn check(request: &AckRequest) -> Result<(), Error> {
         return Err(Error::new(ErrorReason::LimitExceeded, message));
     }
     let mut failures = request.retry.iter().chain(&request.reject);
+    let others = failures.clone().count() + request.release.len() + request.extend.len();
+    if !request.produce.is_empty() && (request.done.is_empty() || others > 0 || request.leave) {
+        return invalid("`produce` goes with `done`, and with no other list and no `leave`");
+    }
     if failures.clone().any(|failure| failure.receipt.is_none()) {
         return invalid("a retry or reject has no receipt");
     }

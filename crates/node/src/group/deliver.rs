@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::frames::{Found, Frame, Reader};
 use super::log_of;
+use crate::outbox::write_bytes;
 use crate::partition::Budget;
 use crate::wire::WriteOff;
 use crate::{Node, PATIENCE, deadline, invalid};
@@ -352,6 +353,10 @@ impl Node {
     }
 
     pub async fn ack(&self, request: v1::AckRequest) -> Result<v1::AckResponse, Error> {
+        let _room = match write_bytes(&request.produce) {
+            0 => None,
+            bytes => Some(self.room_for(bytes).await),
+        };
         self.ask_group(&request.group.clone(), request).await
     }
 }

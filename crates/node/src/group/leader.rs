@@ -252,6 +252,10 @@ impl Leader {
         drop(self.outbox.propose(entry.encode_to_vec().into(), parcels));
     }
 
+    pub fn log(&self) -> u32 {
+        self.leadership.log()
+    }
+
     /// Resolves once every step so far is committed.
     pub async fn committed(&self) -> Result<(), Error> {
         self.leadership.barrier().await.map_err(deposed)

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::leader::{Leader, Live, deleted};
 use crate::Node;
 use crate::calls::Call;
+use crate::outbox::write_bytes;
 use crate::wire::{CloseStream, Granted, Nothing, PollLeases, WriteOff};
 
 /// How long a stream's poll waits. Each one is also its sign of life.
@@ -253,8 +254,16 @@ impl Call for v1::AckRequest {
             }
             id => id?,
         };
+        let mut parcels = Vec::new();
+        if !self.produce.is_empty() {
+            parcels = Box::pin(node.parcels_for(self.produce.clone())).await?;
+            node.check_room(leader.log(), write_bytes(&self.produce))?;
+        }
         let acked = leader.step(id, |live| {
             let acked = live.group.ack(&self);
+            if acked.as_ref().is_ok_and(|acked| acked.response.settled > 0) {
+                live.parcels.append(&mut parcels);
+            }
             live.note_departure();
             acked
         })??;
