@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use memmap2::MmapMut;
+use memmap2::{Advice, MmapMut};
 
 use crate::Error;
 use crate::disk::{BLOCK, File};
 
-const LEAST: usize = 1 << 20;
+const SMALL: usize = 128 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+const READ_AHEAD: u64 = 2 << 20;
 
 /// A mapping of its own, so it is aligned, and dropping it gives the memory back.
 #[derive(Default)]
@@ -18,7 +20,7 @@ impl Aligned {
     pub fn get(&mut self, len: usize) -> Result<&mut [u8], Error> {
         let memory = match self.0.take() {
             Some(memory) if memory.len() >= len => memory,
-            _ => MmapMut::map_anon(len.next_power_of_two().max(LEAST))
+            _ => allocate(len)
                 .map_err(|cause| Error::Io(format!("cannot allocate {len} bytes: {cause}")))?,
         };
         Ok(&mut self.0.insert(memory)[..len])
@@ -27,6 +29,17 @@ impl Aligned {
     pub fn is_held(&self) -> bool {
         self.0.is_some()
     }
+}
+
+fn allocate(len: usize) -> std::io::Result<MmapMut> {
+    if len <= SMALL {
+        return MmapMut::map_anon(SMALL);
+    }
+    let memory = MmapMut::map_anon(len.next_power_of_two().max(HUGE_PAGE))?;
+    // A device gets one piece for each run of adjacent pages. On a virtual disk, huge pages
+    // measured five times the write rate.
+    _ = memory.advise(Advice::HugePage);
+    Ok(memory)
 }
 
 /// Reads a file from front to back in large pieces.
@@ -55,7 +68,7 @@ impl Window {
         };
         if at < self.held.start || end > self.held.end {
             let start = at - at % BLOCK as u64;
-            let wanted = (end - start).max(LEAST as u64).min(self.file_len - start) as usize;
+            let wanted = (end - start).max(READ_AHEAD).min(self.file_len - start) as usize;
             self.held = 0..0;
             let into = self.buffer.get(wanted.next_multiple_of(BLOCK))?;
             self.held = start..start + self.file.read(start, into)? as u64;

@@ -83,7 +83,7 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
     for slot in &slots {
         if slot.live.lock().journalled_bytes() > shared.options.inline_frame_bytes() {
             // Frames that cannot be written to a segment stay in the checkpoint.
-            _ = flush::flush(shared, slot, &mut writer, false);
+            _ = flush::write_behind(shared, slot, &mut writer);
         }
         let _segments = slot.segment_lock.lock();
         let mut live = slot.live.lock();

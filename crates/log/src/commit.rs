@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::chores::{self, Chore};
-use crate::flush::Flush;
+use crate::delta::Delta;
+use crate::flush::Behind;
 use crate::keeper::Call;
 use crate::shared::{RETRY_AFTER, Shared};
 use crate::slot::{Commit, Slot};
@@ -15,6 +16,9 @@ use crate::slot::{Commit, Slot};
 /// How long after the last write an empty one vouches for it.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 
+const POLL: Duration = Duration::from_millis(1);
+/// If no checkpoint succeeds in this time, the journal takes what space there is.
+const LONGEST_CHECKPOINT: Duration = Duration::from_secs(10);
 const LONGEST_BRAKE: Duration = Duration::from_millis(50);
 /// A write takes no further log once it has this size.
 const WRITE_BYTES: usize = 4 << 20;
@@ -38,7 +42,9 @@ pub(crate) fn run(shared: &Shared) {
             }
         } else if !vouched {
             if shared.check_sound().is_ok() {
-                _ = shared.with_reserve(|| shared.journal.lock().write([].iter()));
+                // Nothing waits for it, so on a full disk it is left out.
+                let written = shared.journal.lock().write([].iter());
+                _ = written.inspect_err(|error| shared.react(error));
             }
             vouched = true;
         } else if shared.commits.is_finished() {
@@ -70,16 +76,22 @@ fn gather(shared: &Shared, first: Arc<Slot>, commits: &mut Vec<Commit>) {
 /// Waits for space if even the reserve is not enough. Any other error stops the store, since later
 /// deltas build on these.
 fn write(shared: &Shared, commits: &[Commit]) -> Result<(), Error> {
+    let deltas = commits.iter().map(|commit| &commit.delta);
+    let mut refusals = 0;
     loop {
+        spare_the_reserve(shared, || deltas.clone().map(Delta::len_bound).sum());
         shared.check_sound()?;
-        let deltas = commits.iter().map(|commit| &commit.delta);
-        match shared.with_reserve(|| shared.journal.lock().write(deltas.clone())) {
+        let written = shared.journal.lock().write(deltas.clone());
+        match written {
             Ok(()) => break,
-            Err(Error::Full(_)) if !shared.closed.load(Relaxed) => {
-                call_checkpoint(shared, 0);
-                std::thread::sleep(RETRY_AFTER);
+            Err(full @ Error::Full(_)) if refusals == 0 || !shared.closed.load(Relaxed) => {
+                shared.react(&full);
+                if refusals > 0 {
+                    std::thread::sleep(RETRY_AFTER);
+                }
+                refusals += 1;
             }
-            Err(Error::Failed(_)) => {}
+            Err(failure @ Error::Failed(_)) => shared.react(&failure),
             Err(error) => shared.react(&Error::Failed(error.to_string())),
         }
     }
@@ -87,12 +99,28 @@ fn write(shared: &Shared, commits: &[Commit]) -> Result<(), Error> {
     Ok(())
 }
 
+/// On a full disk, waits for a checkpoint rather than grow into the space that checkpoints need.
+fn spare_the_reserve(shared: &Shared, payload_len: impl FnOnce() -> usize) {
+    if !shared.space.is_reserve_spent() {
+        return;
+    }
+    let (start, payload_len, limit) = (
+        Instant::now(),
+        payload_len(),
+        shared.space.reserve_bytes() / 16,
+    );
+    while shared.journal.lock().would_outgrow(payload_len, limit)
+        && shared.check_open().is_ok()
+        && start.elapsed() < LONGEST_CHECKPOINT
+    {
+        call_checkpoint(shared, 0);
+        std::thread::sleep(POLL);
+    }
+}
+
 /// How far a journal file is filled before a checkpoint. The reserve is the measure on a small disk.
 fn journal_limit(shared: &Shared) -> u64 {
     let (usual, reserve) = (shared.options.journal_bytes, shared.space.reserve_bytes());
-    if shared.space.is_reserve_spent() {
-        return usual.min(reserve / 16);
-    }
     let least = usual.min(reserve / 2);
     let earned = shared.slots.lock().len() as u64 * JOURNAL_BYTES_PER_LOG;
     earned.clamp(least, least.saturating_mul(8))
@@ -124,10 +152,10 @@ fn sweep_if_needed(shared: &Shared) {
     let over =
         |times: u64| shared.journalled_bytes.load(Relaxed) > shared.journalled_limit() * times;
     if over(1) && !shared.sweep_queued.swap(true, Relaxed) {
-        _ = shared.writes_behind.push(Flush::Sweep);
+        _ = shared.writes_behind.push(Behind::Sweep);
     }
     let start = Instant::now();
     while over(3) && start.elapsed() < LONGEST_BRAKE && !shared.space.is_reserve_spent() {
-        std::thread::sleep(Duration::from_millis(1));
+        std::thread::sleep(POLL);
     }
 }

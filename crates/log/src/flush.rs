@@ -3,7 +3,8 @@
 //! - **Behind** the journal: frames that it has taken go to the page cache in large writes, and
 //!   the next checkpoint syncs them.
 //! - **In bulk**: when many bytes wait, they go to the segment alone and are synced there. The
-//!   journal then gets the delta with the segment's new end in place of the frames.
+//!   journal then gets the delta with the segment's new end in place of the frames. A round writes
+//!   every log that waits before it syncs any, since the first sync flushes the disk for them all.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,33 +21,51 @@ use crate::{Error, Frame, LogId, read};
 
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
 
-pub(crate) enum Flush {
-    Bulk(Arc<Slot>),
-    Behind(Arc<Slot>),
+/// A round takes no further log once it has written this much.
+const ROUND_BYTES: u64 = 16 << 20;
+
+pub(crate) enum Behind {
+    Log(Arc<Slot>),
     /// Too many bytes wait in all tails together.
     Sweep,
 }
 
-pub(crate) fn run(shared: &Shared, queue: &Queue<Flush>) {
+pub(crate) fn run_bulk(shared: &Shared) {
+    run(&shared.bulk_writes, |first, writer| {
+        let (mut slots, mut bytes) = (Vec::new(), 0);
+        let mut next = Some(first);
+        while let Some(slot) = next {
+            bytes += slot.live.lock().contents.unwritten_bytes();
+            slots.push(slot);
+            next = (bytes < ROUND_BYTES)
+                .then(|| shared.bulk_writes.try_pop())
+                .flatten();
+        }
+        flush(shared, &slots, writer, true)
+    });
+}
+
+pub(crate) fn run_behind(shared: &Shared) {
+    run(&shared.writes_behind, |work, writer| match work {
+        Behind::Sweep => sweep(shared, writer),
+        Behind::Log(slot) => {
+            slot.live.lock().write_behind_queued = false;
+            shared.check_open()?;
+            write_behind(shared, &slot, writer)
+        }
+    });
+}
+
+fn run<T>(queue: &Queue<T>, mut work: impl FnMut(T, &mut Writer) -> Result<(), Error>) {
     let mut writer = Writer::default();
     while !queue.is_finished() {
-        let result = match queue.pop(writer.holds_memory().then_some(FREE_MEMORY_AFTER)) {
-            Some(Flush::Bulk(slot)) => flush(shared, &slot, &mut writer, true),
-            Some(Flush::Behind(slot)) => {
-                slot.live.lock().write_behind_queued = false;
-                match shared.check_open() {
-                    Ok(()) => flush(shared, &slot, &mut writer, false),
-                    Err(_) => Ok(()),
+        match queue.pop(writer.holds_memory().then_some(FREE_MEMORY_AFTER)) {
+            None => writer = Writer::default(),
+            Some(item) => {
+                if let Err(Error::Full(_) | Error::Io(_)) = work(item, &mut writer) {
+                    std::thread::sleep(RETRY_AFTER);
                 }
             }
-            Some(Flush::Sweep) => sweep(shared, &mut writer),
-            None => {
-                writer = Writer::default();
-                Ok(())
-            }
-        };
-        if matches!(result, Err(Error::Full(_) | Error::Io(_))) {
-            std::thread::sleep(RETRY_AFTER);
         }
     }
 }
@@ -58,45 +77,64 @@ fn sweep(shared: &Shared, writer: &mut Writer) -> Result<(), Error> {
     let mut long = slots
         .iter()
         .filter(|slot| slot.live.lock().journalled_bytes() > least);
-    let result = long.try_for_each(|slot| flush(shared, slot, writer, false));
+    let result = long.try_for_each(|slot| write_behind(shared, slot, writer));
     shared.sweep_queued.store(false, Relaxed);
     result
 }
 
-/// After an error nothing is lost: the frames stay in the tail, and go through the journal.
-pub(crate) fn flush(
+pub(crate) fn write_behind(
     shared: &Shared,
     slot: &Arc<Slot>,
     writer: &mut Writer,
+) -> Result<(), Error> {
+    flush(shared, std::slice::from_ref(slot), writer, false)
+}
+
+/// After an error nothing is lost: the frames stay in the tail, and go through the journal.
+/// Only the bulk thread holds the locks of several logs.
+fn flush(
+    shared: &Shared,
+    slots: &[Arc<Slot>],
+    writer: &mut Writer,
     bulk: bool,
 ) -> Result<(), Error> {
-    let segment_lock = slot.segment_lock.lock();
-    let mut plan = Plan::take(shared, &mut slot.live.lock(), bulk);
-    let written = shared
-        .check_sound()
-        .and_then(|()| plan.write(shared, slot, writer));
-    let result = written
-        .clone()
-        .and_then(|()| plan.sync_and_describe(shared, slot.log));
-    if let Err(error) = &result {
-        shared.react(error);
+    let segment_locks: Vec<_> = slots.iter().map(|slot| slot.segment_lock.lock()).collect();
+    let mut result = Ok(());
+    let mut note = |step: Result<(), Error>| {
+        step.inspect_err(|error| {
+            shared.react(error);
+            result = Err(error.clone());
+        })
+        .is_ok()
+    };
+    let mut plans = Vec::new();
+    for slot in slots {
+        let mut plan = Plan::take(shared, &mut slot.live.lock(), bulk);
+        plan.written = note(
+            shared
+                .check_sound()
+                .and_then(|()| plan.write(shared, slot, writer)),
+        );
+        plans.push(plan);
     }
-
-    let mut live = slot.live.lock();
-    let cut = live.writing.take().and_then(|writing| writing.cut);
-    if written.is_ok() {
-        live.contents.adopt(plan.segments, cut);
+    if bulk {
+        let written = slots
+            .iter()
+            .zip(&mut plans)
+            .filter(|(_, plan)| plan.written);
+        let segments =
+            written.flat_map(|(slot, plan)| plan.segments.iter_mut().map(|it| (slot.log, it)));
+        if note(writer::sync(shared, segments)) {
+            plans.iter_mut().for_each(Plan::describe);
+        }
     }
-    live.ready.extend(plan.commit);
-    let end = live.contents.written_end().index;
-    slot.schedule(&mut live, shared);
-    drop((live, segment_lock));
-
-    if written.is_ok() && !plan.frames.is_empty() {
-        let bytes = bytes_of(&plan.frames) + size_of_val(&plan.frames[..]) as u64;
-        let slot = Arc::downgrade(slot);
-        shared.cache_run(CachedRun { slot, end, bytes });
-    }
+    let runs: Vec<_> = slots
+        .iter()
+        .zip(plans)
+        .filter_map(|(slot, plan)| plan.finish(shared, slot))
+        .collect();
+    drop(segment_locks);
+    runs.into_iter().for_each(|run| shared.cache_run(run));
     result
 }
 
@@ -107,6 +145,7 @@ struct Plan {
     segments: Vec<Segment>,
     /// In bulk, the commit that `frames` end with.
     commit: Option<Commit>,
+    written: bool,
 }
 
 impl Plan {
@@ -128,6 +167,7 @@ impl Plan {
             frames: unwritten.take(count).cloned().collect(),
             segments: contents.segments.range(from..).cloned().collect(),
             commit,
+            written: false,
         }
     }
 
@@ -158,20 +198,29 @@ impl Plan {
         writer.append(shared, log, &mut self.segments, &self.frames, access)
     }
 
-    /// In bulk, puts the segments in the commit in place of its frames.
-    fn sync_and_describe(&mut self, shared: &Shared, log: LogId) -> Result<(), Error> {
-        let Some(commit) = &mut self.commit else {
-            return Ok(());
-        };
-        writer::sync(
-            shared,
-            self.segments.iter_mut().map(|segment| (log, segment)),
-        )?;
-        self.segments
-            .iter_mut()
-            .for_each(|segment| segment.journalled = true);
-        commit.delta.segments = segment::thinned(self.segments.iter());
-        commit.delta.frames.clear();
-        Ok(())
+    /// Puts the segments, which are synced, in the commit in place of its frames.
+    fn describe(&mut self) {
+        if let Some(commit) = self.commit.as_mut().filter(|_| self.written) {
+            self.segments
+                .iter_mut()
+                .for_each(|segment| segment.journalled = true);
+            commit.delta.segments = segment::thinned(self.segments.iter());
+            commit.delta.frames.clear();
+        }
+    }
+
+    fn finish(self, shared: &Shared, slot: &Arc<Slot>) -> Option<CachedRun> {
+        let mut live = slot.live.lock();
+        let cut = live.writing.take().and_then(|writing| writing.cut);
+        if self.written {
+            live.contents.adopt(self.segments, cut);
+        }
+        live.ready.extend(self.commit);
+        slot.schedule(&mut live, shared);
+        (self.written && !self.frames.is_empty()).then(|| CachedRun {
+            slot: Arc::downgrade(slot),
+            end: live.contents.written_end().index,
+            bytes: bytes_of(&self.frames) + size_of_val(&self.frames[..]) as u64,
+        })
     }
 }

@@ -158,9 +158,14 @@ impl Journal {
         deltas: impl Iterator<Item = &'a Delta> + Clone,
     ) -> Result<(), Error> {
         let bound: usize = deltas.clone().map(Delta::len_bound).sum();
-        let buffer = self
-            .buffer
-            .get(write_len(bound as u64) as usize + ZERO_AHEAD as usize)?;
+        let most = write_len(bound as u64);
+        let unwritten = self.cursor.position + most > self.files[self.cursor.file()].written;
+        let zeros = if unwritten && bound < SMALL_WRITE {
+            ZERO_AHEAD
+        } else {
+            0
+        };
+        let buffer = self.buffer.get((most + zeros) as usize)?;
         let (header, payload) = buffer.split_at_mut(WRITE_HEADER_LEN);
         let mut rest = &mut payload[..bound];
         deltas.for_each(|delta| delta.put(&mut rest));
@@ -175,15 +180,15 @@ impl Journal {
         let open = &mut self.files[self.cursor.file()];
         let position = self.cursor.position;
         let mut end = position + write_len(payload_len as u64);
-        if end >= open.len {
+        if end + BLOCK as u64 > open.len {
             let roomy = end + end.min(MAX_GROWTH);
             let grow = |len: u64| open.file.allocate(len).map(|()| len);
             let len = grow(roomy).or_else(|_| grow(end + BLOCK as u64))?;
             open.file.sync()?;
             open.len = len;
         }
-        if end > open.written && payload_len < SMALL_WRITE {
-            end = open.len.min(end + ZERO_AHEAD) / BLOCK as u64 * BLOCK as u64;
+        if end > open.written {
+            end = open.len.min(end + zeros) / BLOCK as u64 * BLOCK as u64;
         }
         let bytes = &mut buffer[..(end - position) as usize];
         bytes[WRITE_HEADER_LEN + payload_len..].fill(0);
@@ -192,6 +197,13 @@ impl Journal {
         open.written = open.written.max(end);
         self.cursor.advance(payload_len as u64);
         Ok(())
+    }
+
+    /// Whether a write of this size would grow the file past `limit`, which a turn might spare.
+    pub fn would_outgrow(&self, payload_len: usize, limit: u64) -> bool {
+        let end = self.cursor.position + write_len(payload_len as u64) + BLOCK as u64;
+        end > limit.max(self.files[self.cursor.file()].len)
+            && self.cursor.serial > self.cursor.start.serial
     }
 
     /// Turns to the other file if it is free, and says where the next checkpoint's journal starts.

@@ -31,7 +31,7 @@ impl Default for Options {
         Options {
             segment_bytes: 64 * MIB,
             journal_bytes: 32 * MIB,
-            bulk_bytes: 256 * KIB,
+            bulk_bytes: 128 * KIB,
             tail_bytes: 32 * MIB,
             inline_bytes: 32 * KIB,
             reserve_bytes: 64 * MIB,
@@ -48,6 +48,6 @@ impl Options {
 
     /// How many journalled bytes of one log are worth a write to its segment.
     pub(crate) fn write_behind_bytes(&self) -> u64 {
-        self.segment_bytes.min(self.bulk_bytes)
+        self.segment_bytes.min(self.bulk_bytes.saturating_mul(2))
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::chores::Chore;
 use crate::disk::Disk;
-use crate::flush::Flush;
+use crate::flush::Behind;
 use crate::journal::Journal;
 use crate::keeper::Call;
 use crate::maps::Maps;
@@ -41,8 +41,8 @@ pub(crate) struct Shared {
     pub cache: Mutex<Cache>,
 
     pub commits: Queue<Arc<Slot>>,
-    pub bulk_writes: Queue<Flush>,
-    pub writes_behind: Queue<Flush>,
+    pub bulk_writes: Queue<Arc<Slot>>,
+    pub writes_behind: Queue<Behind>,
     pub chores: Queue<Chore>,
     pub keeper: Queue<Call>,
     /// Only ever closed, which wakes the scrub.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::contents::Contents;
 use crate::delta::Delta;
 use crate::disk::LogFile;
-use crate::flush::Flush;
+use crate::flush::Behind;
 use crate::shared::Shared;
 use crate::{Done, EntryId, Error, LogId, LogIndex};
 
@@ -112,7 +112,7 @@ impl Slot {
 
         let in_bulk = live.writing.as_ref().is_some_and(|writing| writing.bulk);
         if !live.bulk_queued && !in_bulk && live.pending_bytes >= shared.options.bulk_bytes {
-            live.bulk_queued = shared.bulk_writes.push(Flush::Bulk(self.clone())).is_ok();
+            live.bulk_queued = shared.bulk_writes.push(self.clone()).is_ok();
         }
         if !live.in_commit_queue && (!live.ready.is_empty() || live.can_commit()) {
             live.in_commit_queue = shared.commits.push(self.clone()).is_ok();
@@ -125,10 +125,7 @@ impl Slot {
         let worthwhile = live.journalled_bytes() >= shared.options.write_behind_bytes();
         let busy = live.writing.is_some() || live.bulk_queued || live.write_behind_queued;
         if (worthwhile || unmeasured) && !busy {
-            live.write_behind_queued = shared
-                .writes_behind
-                .push(Flush::Behind(self.clone()))
-                .is_ok();
+            live.write_behind_queued = shared.writes_behind.push(Behind::Log(self.clone())).is_ok();
         }
     }
 }

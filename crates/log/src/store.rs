@@ -39,13 +39,7 @@ struct Worker {
     stop: fn(&Shared),
 }
 
-const BULK: Worker = Worker {
-    name: "log-bulk",
-    run: |shared| flush::run(shared, &shared.bulk_writes),
-    stop: |shared| shared.bulk_writes.close(),
-};
-
-static WORKERS: [Worker; 7] = [
+static WORKERS: [Worker; 6] = [
     Worker {
         name: "log-scrub",
         run: scrub::run,
@@ -56,11 +50,14 @@ static WORKERS: [Worker; 7] = [
         run: keeper::run,
         stop: |shared| shared.keeper.close(),
     },
-    BULK,
-    BULK,
+    Worker {
+        name: "log-bulk",
+        run: flush::run_bulk,
+        stop: |shared| shared.bulk_writes.close(),
+    },
     Worker {
         name: "log-behind",
-        run: |shared| flush::run(shared, &shared.writes_behind),
+        run: flush::run_behind,
         stop: |shared| shared.writes_behind.close(),
     },
     Worker {

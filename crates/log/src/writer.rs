@@ -1,6 +1,9 @@
 //! Writes frames to segment files, and syncs them.
 
+use foldhash::HashMap;
+
 use crate::buffer::Aligned;
+use crate::contents::bytes_of;
 use crate::disk::{Access, BLOCK, File, LOGS_DIR, LogFile};
 use crate::frame::Header;
 use crate::segment::{self, Segment};
@@ -9,10 +12,14 @@ use crate::{Error, Frame, LogId};
 
 /// The most that one system call writes.
 const CHUNK: usize = 4 << 20;
+const MOST_LAST_BLOCKS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Writer {
     buffer: Aligned,
+    /// By segment: where a direct write ended, and the bytes of that block up to there. It saves the
+    /// next one a read.
+    last_blocks: HashMap<u64, (u64, Vec<u8>)>,
 }
 
 impl Writer {
@@ -79,7 +86,9 @@ impl Writer {
         };
         let mut out = Output {
             file: &file,
-            buffer: self.buffer.get(CHUNK)?,
+            buffer: self
+                .buffer
+                .get(CHUNK.min((bytes_of(*frames) as usize + BLOCK).next_multiple_of(BLOCK)))?,
             position: 0,
             filled: 0,
         };
@@ -93,10 +102,17 @@ impl Writer {
                 // Direct I/O writes whole blocks, so the last one is written again as it is.
                 out.filled = out.position as usize % BLOCK;
                 out.position -= out.filled as u64;
-                file.read(
-                    out.position,
-                    &mut out.buffer[..out.filled.next_multiple_of(BLOCK)],
-                )?;
+                match self.last_blocks.remove(&segment.number) {
+                    Some((end, block)) if end == segment.end.position => {
+                        out.buffer[..out.filled].copy_from_slice(&block)
+                    }
+                    _ => {
+                        _ = file.read(
+                            out.position,
+                            &mut out.buffer[..out.filled.next_multiple_of(BLOCK)],
+                        )?
+                    }
+                }
             }
         }
         while segment.takes_more(shared.options.segment_bytes)
@@ -107,11 +123,19 @@ impl Writer {
             out.put(frame.body.bytes())?;
             segment.push(&Header::of(frame));
         }
-        if access.direct {
-            let padding = out.filled.next_multiple_of(BLOCK) - out.filled;
-            out.put(&[0; BLOCK][..padding])?;
+        if !access.direct {
+            return out.write();
         }
-        out.write()
+        let last_block = out.buffer[out.filled - out.filled % BLOCK..out.filled].to_vec();
+        let padding = out.filled.next_multiple_of(BLOCK) - out.filled;
+        out.put(&[0; BLOCK][..padding])?;
+        out.write()?;
+        if self.last_blocks.len() >= MOST_LAST_BLOCKS {
+            self.last_blocks.clear();
+        }
+        self.last_blocks
+            .insert(segment.number, (segment.end.position, last_block));
+        Ok(())
     }
 }
 

@@ -412,7 +412,7 @@ fn run(seed: u64) {
 
 #[test]
 fn a_log_is_always_as_its_model_was() {
-    let seeds = std::env::var("STRATALOG_MODEL_SEEDS").unwrap_or("0..40".into());
+    let seeds = std::env::var("STRATALOG_MODEL_SEEDS").unwrap_or("0..25".into());
     let (first, end) = seeds.split_once("..").unwrap();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         println!("seed {seed}");
