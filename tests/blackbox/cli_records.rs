@@ -27,7 +27,9 @@ fn a_million_log_lines_come_back_identical() {
 fn lines_keep_every_byte() {
     let cluster = with_topic("");
     let input = b"\xef\xbb\xbfdos\r\n\n \n\xff\x00\x1b[2J\nno line end";
-    cluster.cli("produce t").stdin(input).ok();
+    let produced = cluster.cli("produce t").stdin(input).run();
+    assert!(produced.stderr.contains("keeps its CR"));
+    produced.ok();
     let output = cluster.cli("consume t --until end").run().stdout;
     assert_eq!(output, [&input[..], b"\n"].concat());
 }
@@ -54,7 +56,7 @@ fn keys_are_placed_as_kafka_places_them() {
     );
     let placed = cluster
         .cli("produce t --key-separator :")
-        .stdin("21:2\nabc:3:4\n")
+        .stdin("\u{feff}21:2\nabc:3:4\n")
         .json_lines();
     assert_eq!(placed[0]["partition"], partition(-973_932_308));
     assert_eq!(placed[1]["partition"], partition(479_470_107));
@@ -119,6 +121,17 @@ fn positions_bound_what_is_read() {
         let printed = cluster.cli(&format!("consume t {flags}")).ok();
         assert_eq!(printed.replace('\n', ""), values, "{flags}");
     }
+}
+
+#[test]
+fn partitions_that_are_added_meanwhile_are_read_too() {
+    let cluster = with_topic("-p 1");
+    cluster.cli("produce t old").ok();
+    let mut consumer = cluster.cli("consume t -n 2").spawn();
+    consumer.wait_for_stdout("the first record", |printed| printed == "old\n");
+    cluster.cli("topic alter t --partitions 3").ok();
+    cluster.cli("produce t new -p 2").ok();
+    assert_eq!(consumer.wait().ok(), "old\nnew\n");
 }
 
 #[test]

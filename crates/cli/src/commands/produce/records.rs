@@ -2,12 +2,15 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 use stratalog_api::{NewRecord, v1};
 
-use crate::parse;
 use crate::record_json::Line;
+use crate::{output, parse};
+
+const CARRIAGE_RETURNS: &str = r"The input has CR LF line ends, and each value keeps its CR. To drop them, pipe through: sed 's/\r$//'";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Input {
@@ -82,6 +85,10 @@ impl Records {
         if self.input == Input::Json {
             return self.parse_json(line);
         }
+        if line.ends_with(b"\r") {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| output::note(CARRIAGE_RETURNS));
+        }
         let mut record = NewRecord {
             value: line,
             ..self.defaults()
@@ -89,7 +96,8 @@ impl Records {
         if let Some(separator) = &self.key_separator {
             let at = memchr::memmem::find(line, separator.as_bytes())
                 .with_context(|| format!("there is no {separator:?} after a key"))?;
-            record.key = Some(&line[..at]);
+            // A byte order mark would send the first key to another partition than its equals.
+            record.key = Some(without_byte_order_mark(&line[..at]));
             record.value = &line[at + separator.len()..];
         }
         Ok(Parsed::Plain(record))
@@ -101,10 +109,14 @@ impl Records {
             "the input is UTF-16: save it as UTF-8"
         );
         // Files that were joined have a byte order mark in more lines than the first.
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = without_byte_order_mark(line);
         if line.trim_ascii().is_empty() {
             return Ok(Parsed::Nothing);
         }
         Line::parse(line, &self.headers).map(Parsed::Json)
     }
+}
+
+fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
