@@ -8,6 +8,7 @@ mod cli_records;
 mod cli_topics;
 mod crashes;
 mod outbox;
+mod groups;
 mod readme;
 mod rust_client;
 mod salvage;
