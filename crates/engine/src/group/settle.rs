@@ -64,7 +64,7 @@ impl Group {
         for &receipt in &request.release {
             if let Some(tags) = self.admit(receipt, Ask::Release, consumer, &own, &mut acked) {
                 own.insert(tags.clone());
-                let followers = self.followers(&[tags.clone()]);
+                let followers = self.followers(std::slice::from_ref(&tags));
                 self.return_tags(vec![tags], LeaseEnd::GivenBack);
                 self.return_tags(followers, LeaseEnd::Taken);
             }

@@ -183,10 +183,9 @@ impl Leader {
             }
         }
         for id in moved {
-            state
-                .groups
-                .get_mut(&id)
-                .map(|live| self.step_live(live, |_| ()));
+            if let Some(live) = state.groups.get_mut(&id) {
+                self.step_live(live, |_| ());
+            }
         }
     }
 
