@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 300
 LOOPBACK = "127.0.0.1"
 
 Command = Sequence[str | Path]
@@ -71,10 +71,14 @@ class Server:
                 process_group=0,
             )
 
-    def stop(self, how: signal.Signals = signal.SIGKILL) -> None:
+    def send(self, how: signal.Signals) -> None:
         if self.process:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, how)
+
+    def stop(self, how: signal.Signals = signal.SIGKILL) -> None:
+        self.send(how)
+        if self.process:
             self.process.wait(PATIENCE_SECONDS)
             self.process = None
 

@@ -45,3 +45,26 @@ fn every_way_of_consuming_reads_what_was_produced() {
         .fails("another mode");
     cluster.cli("bench produce --topic laod").fails("load");
 }
+
+#[test]
+fn held_records_arrive_and_are_copied_unchanged() {
+    let cluster = Cluster::start(1);
+    for topic in ["held", "copy"] {
+        cluster.cli(&format!("topic create {topic}")).ok();
+    }
+    for how in ["--level 1", "--delay 10ms --spread 10ms", "--transactional"] {
+        let load = "--records 25 --batch-records 10 --duration 1h";
+        let written = cluster
+            .cli(&format!("bench hold --topic held {load} {how}"))
+            .json();
+        cluster.cli("bench transform --topic held --group a --output-topic copy --records 25 --batch-records 7").ok();
+        let read = cluster
+            .cli("bench consume --topic copy --group b --records 25")
+            .json();
+        assert_eq!(read["checksum"], written["checksum"], "{how}");
+    }
+    for flags in ["", "--delay 10ms"] {
+        let timed = cluster.cli(&format!("bench delivery --topic held --records 20 {flags}"));
+        assert_eq!(timed.json()["records"], 20);
+    }
+}

@@ -15,8 +15,8 @@ from ..systems.cluster import Result, Shape, flags
 from ..systems.stratalog import Stratalog
 
 
-def failover(session: Session) -> Iterator[Reading]:
-    """Kills the leader under a writer that waits for each write, and takes its longest wait."""
+def failover(workload: str, how: signal.Signals, session: Session) -> Iterator[Reading]:
+    """Stops the leader under a writer that waits for each write, and takes its longest wait."""
     cluster = session.cluster
     while True:
         with session.topic(partitions=1) as topic, ThreadPoolExecutor() as background:
@@ -25,13 +25,14 @@ def failover(session: Session) -> Iterator[Reading]:
             writer = background.submit(session.drive, "latency", options)
             time.sleep(0.8)
             if writer.done():
-                raise Failure(f"the writer ended before the leader was killed: {writer.result()}")
-            leader.stop()
+                raise Failure(f"the writer ended before the leader was stopped: {writer.result()}")
+            leader.send(how)
             written = writer.result()
+            leader.stop()
             leader.start()
             cluster.await_replicas(topic)
             session.read_back(topic, written)
-        yield {"failover": {"seconds": written["max_us"] / 1e6}}
+        yield {workload: {"seconds": written["max_us"] / 1e6}}
 
 
 def rolling_restart(session: Session) -> Iterator[Reading]:
@@ -136,7 +137,11 @@ def crash(session: Session) -> float:
 def _scenarios() -> Iterator[Scenario]:
     cold = partial(Scenario, rehearsed=False)
     restarted = Shape(3, "failover")
-    yield cold((Row("failover", "seconds"),), restarted, ("stratalog", "kafka"), failover)
+    for name, how, systems in (
+        ("failover", signal.SIGKILL, ("stratalog", "kafka")),
+        ("failover-frozen", signal.SIGSTOP, OURS),
+    ):
+        yield cold((Row(name, "seconds"),), restarted, systems, partial(failover, name, how))
     rows = [Row("rolling-restart", metric) for metric in ("failed_calls", "longest_wait_ms")]
     yield cold(tuple(rows), restarted, OURS, rolling_restart)
     for partitions, baseline in ((1000, None), (10_000, "partitions-1000")):

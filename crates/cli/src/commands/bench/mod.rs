@@ -3,10 +3,16 @@
 //! Each subcommand is one job on a topic of the user's, and is Stratalog's driver in the
 //! side-by-side benchmark. With none, it runs the basic jobs on a topic of its own.
 
+mod arrivals;
+mod delivery;
+mod hold;
 mod outcome;
 mod payloads;
 mod read;
+mod transform;
 mod write;
+
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use stratalog_api::v1;
@@ -21,6 +27,8 @@ use outcome::Outcome;
 
 /// Keeps a run with no limit of the user's from filling a disk.
 const DEFAULT_BYTES: u64 = 1 << 30;
+/// How long records that should be there are waited for.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Measure how fast the cluster writes and reads
 #[derive(clap::Args)]
@@ -55,6 +63,12 @@ enum Job {
     Latency(write::Single),
     /// Clear a group's backlog, acknowledging the records without using them
     Consume(read::Backlog),
+    /// Write made-up records with a delay or in transactions, until they are in their topic
+    Hold(hold::Held),
+    /// Send made-up records at a steady pace, and time each from when it is due until it is read
+    Delivery(delivery::Paced),
+    /// Copy a group's backlog to another topic exactly once, by acknowledge-and-produce
+    Transform(transform::Transform),
 }
 
 impl Job {
@@ -79,6 +93,9 @@ impl Job {
                 Self::Produce(job) => job.run(&client, &stop).await,
                 Self::Latency(job) => job.run(&client, &stop).await,
                 Self::Consume(job) => job.run(&client, &stop).await,
+                Self::Hold(job) => job.run(&client, &stop).await,
+                Self::Delivery(job) => job.run(&client, &stop).await,
+                Self::Transform(job) => job.run(&client, &stop).await,
             }
         });
         output::waiting("measuring", job).await?

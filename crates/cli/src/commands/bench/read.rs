@@ -12,13 +12,12 @@ use stratalog_client::{Client, Consumer, Delivery, Message, Verdict};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::PATIENCE;
 use super::outcome::Outcome;
 use super::payloads::{STUCK_KEY, Tally};
 use crate::commands::group::Mode;
 use crate::parse;
 
-/// How long records that should be there are waited for.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 const STUCK_ERROR: &str = "the benchmark fails this key on purpose";
 
 /// Which records to take.
@@ -26,7 +25,7 @@ const STUCK_ERROR: &str = "the benchmark fails this key on purpose";
 pub struct Source {
     /// An existing topic
     #[arg(long)]
-    topic: String,
+    pub topic: String,
 
     /// The group, which will not get these records again. It is created if it does not exist
     #[arg(long)]

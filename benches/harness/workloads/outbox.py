@@ -1,0 +1,83 @@
+"""Records that the broker holds and then moves: delays, timers, transactions and their kin."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from ..processes import Usage
+from ..scenario import OURS, Reading, Row, Scenario, Session, bulk, check, reading, writing
+from ..systems.cluster import Options, Shape
+from .cluster import crash
+from .streams import DEFAULTS, FEW_PARTITIONS, PLAIN_PRODUCE
+
+HOLDS: dict[str, Options] = {
+    "delay-level": {"level": 1},
+    "delay-timer": {"delay": "1s"},
+    "transactional": {"transactional": True},
+}
+# As many records as each system copies in a few seconds.
+COPIED = {"stratalog": 2_000_000, "kafka": 400_000}
+
+
+def held(workload: str, session: Session) -> Iterator[Reading]:
+    while True:
+        with session.topic(FEW_PARTITIONS) as topic:
+            limits = {"records": session.scaled(8_000_000), "duration": session.duration()}
+            options = writing(topic, 100, batch_records=10_000, **limits, **HOLDS[workload])
+            written, metrics = session.rate(workload, "hold", options)
+            session.read_back(topic, written)
+        yield {workload: metrics}
+
+
+def transform(session: Session) -> Iterator[Reading]:
+    while True:
+        with session.topic(FEW_PARTITIONS) as source, session.topic(FEW_PARTITIONS) as output:
+            records = session.scaled(COPIED[session.system])
+            written = session.drive("produce", bulk(source, 100, records))
+            options = reading(source, written, output_topic=output, batch_records=1000)
+            copied, metrics = session.rate("ack-and-produce", "transform", options)
+            check(copied, written)
+            session.read_back(output, written)
+        yield {"ack-and-produce": metrics}
+
+
+def pending(millions: int, session: Session) -> Iterator[Reading]:
+    """Sets timers of one record each that are days away, and sees what they cost the node."""
+    cluster, topic, workload = session.cluster, "later", f"timers-{millions}M"
+    cluster.create_topic(topic, 1, session.system)
+    records = session.scaled(millions * 10**6)
+    far = {"delay": "1d", "spread": "30d", "leave_pending": True, "duration": "1h"}
+    session.drive(
+        "hold", writing(topic, 100, records=records, batch_records=1, in_flight=4096, **far)
+    )
+    while True:
+        memory = Usage.of(cluster.nodes).anonymous_mib
+        figures = {}
+        if millions == 1:
+            paced: Options = {"topic": topic, "records": session.scaled(1500)}
+            for name, delay in (("undelayed", {}), ("lateness", {"delay": "200ms"})):
+                result = session.drive("delivery", {**paced, **delay})
+                figures[name] = {key: result[key] for key in ("p50_us", "p99_us")}
+        began = crash(session)
+        # Enough timers that every shard has to fire one.
+        session.drive("delivery", {"topic": topic, "records": 32, "delay": "1ms"})
+        seconds = time.monotonic() - began
+        yield figures | {workload: {"memory_mib": memory, "restart_seconds": seconds}}
+
+
+def _scenarios() -> Iterator[Scenario]:
+    for name in HOLDS:
+        row = Row(name, baseline=PLAIN_PRODUCE)
+        yield Scenario((row,), Shape(1), OURS, partial(held, name), rehearsed=False)
+    row = Row("ack-and-produce", baseline=PLAIN_PRODUCE, only_first_client=True)
+    yield Scenario((row,), Shape(1), DEFAULTS, transform)
+    for millions, baseline in ((1, None), (10, "timers-1M")):
+        name = f"timers-{millions}M"
+        rows = [Row(name, metric, baseline) for metric in ("memory_mib", "restart_seconds")]
+        if millions == 1:
+            rows = [Row("undelayed", "p99_us"), Row("lateness", "p99_us", "undelayed"), *rows]
+        repeats = partial(pending, millions)
+        yield Scenario(tuple(rows), Shape(1, name), OURS, repeats, rehearsed=False)
+
+
+SCENARIOS = list(_scenarios())
