@@ -82,8 +82,8 @@ fn an_unavailable_partition_holds_up_no_other_and_catches_up() {
     cluster.node_mut(leader(0) as u32).kill();
 
     // More than the relay keeps in memory.
-    let lines: String = (0..200)
-        .map(|number| format!("{number:0100000}\n"))
+    let lines: String = (0..400)
+        .map(|number| format!("{number:050000}\n"))
         .collect();
     cluster
         .cli("produce t -p 0 --level 1")
@@ -99,7 +99,7 @@ fn an_unavailable_partition_holds_up_no_other_and_catches_up() {
 
     cluster.start_all();
     cluster.cli("produce t last -p 0 --level 1").ok();
-    assert!(cluster.cli("consume t -p 0 -n 201").ok() == lines + "last\n");
+    assert!(cluster.cli("consume t -p 0 -n 401").ok() == lines + "last\n");
 }
 
 #[test]

@@ -162,7 +162,8 @@ impl Acker {
     }
 
     /// Finishes records and produces what was made of them: both, once, or neither. If the lease was
-    /// lost, the records come again and nothing is produced. Any other refusal ends the consumer.
+    /// lost, the records come again and nothing is produced. A full backlog or disk is
+    /// waited out for up to the client's timeout, and any other refusal ends the consumer.
     ///
     /// In `ordered` and `broadcast` groups, name every record, in order. For those that yield
     /// nothing, pass no writes.

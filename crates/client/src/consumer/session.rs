@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use stratalog_api::Error;
 use stratalog_api::v1::group_service_client::GroupServiceClient;
-use stratalog_api::v1::{ErrorReason, SubscribeRequest, SubscribeResponse};
+use stratalog_api::v1::{AckRequest, ErrorReason, SubscribeRequest, SubscribeResponse};
+use stratalog_route::Backoff;
+use tokio::time::{Instant, sleep};
 use tonic::{Response, Status, Streaming};
 
 use super::{Shared, outputs};
@@ -96,13 +98,33 @@ async fn settle(client: &Client, member: &SubscribeRequest, shared: &Shared) -> 
         };
         request.group.clone_from(&member.group);
         request.consumer.clone_from(&member.consumer);
-        let sent = outputs::joined(&request);
-        let ack = stub_call!(GroupServiceClient, ack, sent);
-        let answer = client.call(ack).await.map(drop);
+        let answer = send(client, outputs::joined(&request)).await;
         shared.update(|_, acks| acks.answer(&request, answer))?;
         shared.has_answer.notify_waiters();
         if request.leave {
             return Ok(());
+        }
+    }
+}
+
+/// Outputs that find a backlog or a disk full wait for room, until the client's timeout.
+async fn send(client: &Client, request: AckRequest) -> Result<(), Error> {
+    let (give_up, mut backoff) = (Instant::now() + client.timeout, Backoff::default());
+    let is_full = |error: &Error| {
+        matches!(
+            error.reason(),
+            ErrorReason::BacklogFull | ErrorReason::DiskFull
+        )
+    };
+    loop {
+        match client
+            .call(stub_call!(GroupServiceClient, ack, request))
+            .await
+        {
+            Err(error) if is_full(&error) && Instant::now() < give_up => {
+                sleep(backoff.next_pause()).await
+            }
+            answer => return answer.map(drop),
         }
     }
 }

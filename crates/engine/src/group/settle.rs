@@ -88,7 +88,7 @@ impl Group {
     }
 
     /// An acknowledgement that produces takes effect whole or not at all. This is its answer if not at all.
-    fn judge_producing(&self, request: &AckRequest) -> Result<Option<Acked>, Error> {
+    pub fn judge_producing(&self, request: &AckRequest) -> Result<Option<Acked>, Error> {
         if request.produce.is_empty() {
             return Ok(None);
         }

@@ -13,7 +13,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::leader::{Leader, Live, deleted};
 use crate::Node;
 use crate::calls::Call;
-use crate::outbox::write_bytes;
 use crate::wire::{CloseStream, Granted, Nothing, PollLeases, WriteOff};
 
 /// How long a stream's poll waits. Each one is also its sign of life.
@@ -254,12 +253,16 @@ impl Call for v1::AckRequest {
             }
             id => id?,
         };
-        let mut parcels = Vec::new();
-        if !self.produce.is_empty() {
-            parcels = Box::pin(node.parcels_for(self.produce.clone())).await?;
-            node.check_room(leader.log(), write_bytes(&self.produce))?;
-        }
+        let outputs = match self.produce.is_empty() {
+            true => Ok(Vec::new()),
+            false => Box::pin(node.outputs_for(&self.produce, leader.log())).await,
+        };
         let acked = leader.step(id, |live| {
+            let mut parcels = match outputs {
+                Ok(parcels) => parcels,
+                // What is wrong with the outputs now does not undo an earlier try.
+                Err(refusal) => return live.group.judge_producing(&self)?.ok_or(refusal),
+            };
             let acked = live.group.ack(&self);
             if acked.as_ref().is_ok_and(|acked| acked.response.settled > 0) {
                 live.parcels.append(&mut parcels);

@@ -7,6 +7,7 @@ use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Batch, DELAY_LEVELS, Error, delay_of_level, limits, murmur2};
 use stratalog_engine::outbox::Parcel;
 use stratalog_engine::stored::{Delayed, TimerName, Topic};
+use stratalog_raft::LogNumber;
 
 use crate::exchanges::names_exchange;
 use crate::{Node, invalid};
@@ -171,6 +172,18 @@ impl Node {
             };
             parcels.push(self.parcel_for(write).await.map_err(name)?);
         }
+        Ok(parcels)
+    }
+
+    /// The parcels for the writes of an acknowledgement, if `log` and their topics can take them.
+    pub(crate) async fn outputs_for(
+        &self,
+        writes: &[v1::Write],
+        log: LogNumber,
+    ) -> Result<Vec<Parcel>, Error> {
+        let parcels = self.parcels_for(writes.to_vec()).await?;
+        self.check_backlogs(&parcels).await?;
+        self.check_room(log, write_bytes(writes))?;
         Ok(parcels)
     }
 

@@ -70,6 +70,7 @@ async fn cancel(source: &mut Source, sent: &Sent) -> Option<Anomaly> {
     let request = v1::CancelTimerRequest {
         topic: source.topic.clone(),
         timer_id: sent.request.timer_id.clone(),
+        ..Default::default()
     };
     let cancel = stub!(TimerServiceClient, cancel_timer, request);
     let answer = source.stage.try_often(TRIES, cancel).await;
