@@ -57,6 +57,13 @@ fn generate(package: &str, crate_name: &str) -> Result<Compiler> {
         file.message_type
             .iter_mut()
             .try_for_each(keep_batches_encoded)?;
+        let locations = file
+            .source_code_info
+            .iter_mut()
+            .flat_map(|info| &mut info.location);
+        for comment in locations.filter_map(|location| location.leading_comments.as_mut()) {
+            *comment = fence_examples(comment);
+        }
         files.push((Module::from_protobuf_package_name(file.package()), file));
     }
 
@@ -98,6 +105,15 @@ fn keep_batches_encoded(message: &mut DescriptorProto) -> Result<()> {
         .nested_type
         .iter_mut()
         .try_for_each(keep_batches_encoded)
+}
+
+/// Marks a comment's indented paragraphs as text, since rustdoc would run them as Rust.
+fn fence_examples(comment: &str) -> String {
+    let fence = |paragraph: &str| match paragraph.starts_with("     ") {
+        true => format!(" ```text\n{}\n ```\n", paragraph.trim_end()),
+        false => paragraph.to_owned(),
+    };
+    Vec::from_iter(comment.split("\n\n").map(fence)).join("\n\n")
 }
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -40,8 +40,8 @@ pub fn take_field<'a>(input: &mut &'a [u8]) -> Option<Field<'a>> {
     let (number, bytes) = match tag & 7 {
         LENGTH_DELIMITED => (0, take_delimited(input)?),
         VARINT => (take_varint(input, 10)?, &[][..]),
-        FIXED_64 => (0, input.split_off(..8)?),
-        FIXED_32 => (0, input.split_off(..4)?),
+        FIXED_64 => (0, take_bytes(input, 8)?),
+        FIXED_32 => (0, take_bytes(input, 4)?),
         _ => return None,
     };
     Some(Field { tag, number, bytes })
@@ -50,14 +50,28 @@ pub fn take_field<'a>(input: &mut &'a [u8]) -> Option<Field<'a>> {
 /// Takes one record off the front of a batch, and returns its fields.
 #[inline(always)]
 pub fn take_record<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    *input = input.strip_prefix(&[RECORD as u8])?;
+    if u32::from(take_byte(input)?) != RECORD {
+        return None;
+    }
     take_delimited(input)
 }
 
 #[inline(always)]
 fn take_delimited<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = take_varint32(input)?;
-    input.split_off(..length as usize)
+    take_bytes(input, length as usize)
+}
+
+#[inline(always)]
+fn take_bytes<'a>(input: &mut &'a [u8], count: usize) -> Option<&'a [u8]> {
+    let (taken, rest) = input.split_at_checked(count)?;
+    *input = rest;
+    Some(taken)
+}
+
+#[inline(always)]
+fn take_byte(input: &mut &[u8]) -> Option<u8> {
+    take_bytes(input, 1).map(|taken| taken[0])
 }
 
 #[inline(always)]
@@ -79,7 +93,7 @@ fn take_varint32(input: &mut &[u8]) -> Option<u32> {
 fn take_varint(input: &mut &[u8], most_bytes: u32) -> Option<u64> {
     let mut value = 0;
     for place in 0..most_bytes {
-        let byte = *input.split_off_first()?;
+        let byte = take_byte(input)?;
         value |= u64::from(byte & 0x7f) << (7 * place);
         if byte < 0x80 {
             // The tenth byte has room for one bit.

@@ -2425,11 +2425,13 @@ pub mod group_service_client {
     ///
     /// A whole consumer, in Python:
     ///
+    /// ```text
     ///     for reply in groups.Subscribe(SubscribeRequest(group="billing", topics=["orders"])):
     ///         for delivery in reply.deliveries:
     ///             for record in delivery.batch.records:
     ///                 handle(record)
     ///             groups.Ack(AckRequest(group="billing", done=[delivery.receipt]))
+    /// ```
     #[derive(Debug, Clone)]
     pub struct GroupServiceClient<T> {
         inner: tonic::client::Grpc<T>,
@@ -2902,11 +2904,13 @@ pub mod group_service_server {
     ///
     /// A whole consumer, in Python:
     ///
+    /// ```text
     ///     for reply in groups.Subscribe(SubscribeRequest(group="billing", topics=["orders"])):
     ///         for delivery in reply.deliveries:
     ///             for record in delivery.batch.records:
     ///                 handle(record)
     ///             groups.Ack(AckRequest(group="billing", done=[delivery.receipt]))
+    /// ```
     #[derive(Debug)]
     pub struct GroupServiceServer<T> {
         inner: Arc<T>,
