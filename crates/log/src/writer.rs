@@ -124,6 +124,7 @@ impl Writer {
             segment.push(&Header::of(frame));
         }
         if !access.direct {
+            segment.untouched_from = segment.end.position;
             return out.write();
         }
         let last_block = out.buffer[out.filled - out.filled % BLOCK..out.filled].to_vec();

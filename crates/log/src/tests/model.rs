@@ -326,27 +326,35 @@ impl Story {
         assert_eq!(log.damage(), None);
         let found = Model::of(log);
         let [least, least_state] = [0, 1].map(|which| self.acknowledged[which].load(SeqCst));
-        let same_but_state = |model: &Model| {
+        let is_found = |step: usize| {
+            let model = &self.history[step];
+            // A state never runs ahead of the frames, and never trails the release that followed it.
+            let since_release = (least_state..=step)
+                .rev()
+                .take_while(|at| self.history[*at].floor == model.floor);
             (model.vote, model.floor, &model.frames) == (found.vote, found.floor, &found.frames)
+                && since_release
+                    .into_iter()
+                    .any(|at| self.history[at].state == found.state)
         };
-        let step = self
-            .history
-            .iter()
-            .rposition(same_but_state)
-            .expect("the log is as it never was");
+        let outline = |model: &Model| {
+            (
+                model.vote,
+                model.floor,
+                model.last(),
+                model.state.as_ref().map(|(at, state)| (*at, state.len())),
+            )
+        };
         assert!(
-            step >= least,
-            "step {least} was acknowledged, and the log is as after step {step}"
-        );
-        // A state never runs ahead of the frames, and never trails the release that followed it.
-        let floor_step = (0..=step)
-            .rev()
-            .take_while(|at| self.history[*at].floor == found.floor)
-            .last();
-        let states = &self.history[least_state.max(floor_step.unwrap()).min(step)..=step];
-        assert!(
-            states.iter().any(|model| model.state == found.state),
-            "the state is of another time"
+            (least..self.history.len()).any(is_found),
+            "found {:?}, with {least} and {least_state} acknowledged of {:?}",
+            outline(&found),
+            self.history
+                .iter()
+                .map(outline)
+                .enumerate()
+                .skip(least_state)
+                .collect::<Vec<_>>()
         );
     }
 }
