@@ -31,6 +31,8 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
         .with(settings.log_level.clone())
         .init();
     allow_all_open_files();
+    // The allocator turns huge pages off for the whole process, and the store's write buffers want them.
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     std::thread::spawn(return_free_memory);
     let interrupted = signal::interrupted()?;
 
