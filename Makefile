@@ -1,4 +1,4 @@
-.PHONY: run build install test lint lint-proto lint-python python-stubs proto bench bench-quick image-root test-compose
+.PHONY: run build install test lint lint-proto lint-python python-stubs proto bench bench-quick test-rabbitmq image-root test-compose
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
@@ -68,3 +68,7 @@ image-root: build
 # deploy/compose.yaml under a real Docker engine; the script says what it needs.
 test-compose: image-root
 	deploy/test-compose.sh $(TARGET)/release/stratalog
+
+# Topic exchanges against those of a real RabbitMQ, on 30,000 seeded pairs of pattern and key.
+test-rabbitmq: build
+	python3 -m benches.harness.patterns --stratalog $(TARGET)/release/stratalog

@@ -10,6 +10,7 @@ mod crashes;
 mod groups;
 mod outbox;
 mod readme;
+mod routing;
 mod rust_client;
 mod salvage;
 mod serve;

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -111,6 +112,7 @@ func main() {
 	target := map[string]broker{"nats": jetStream{nodes}, "rabbitmq": rabbit{nodes}}[os.Args[1]]
 
 	var run tally
+	var more map[string]any
 	switch os.Args[2] {
 	case "create-topic":
 		persist(target.create)
@@ -120,13 +122,21 @@ func main() {
 		target.produce(&run, payloads(&run))
 	case "consume":
 		target.consume(&run)
+	case "publish":
+		target.(rabbit).publish(&run, payloads(&run))
+	case "request":
+		more = target.(rabbit).request(&run, payloads(&run))
+	case "match":
+		more = target.(rabbit).match()
 	default:
 		log.Fatalf("unknown action %s", os.Args[2])
 	}
-	check(json.NewEncoder(os.Stdout).Encode(map[string]any{
+	answer := map[string]any{
 		"records":  run.records,
 		"failed":   0,
 		"seconds":  time.Since(run.start).Seconds(),
 		"checksum": fmt.Sprintf("%016x", run.checksum),
-	}))
+	}
+	maps.Copy(answer, more)
+	check(json.NewEncoder(os.Stdout).Encode(answer))
 }

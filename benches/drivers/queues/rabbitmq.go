@@ -17,8 +17,12 @@ func (r rabbit) channel() *amqp.Channel {
 	return must(must(amqp.Dial("amqp://" + r.nodes[0])).Channel())
 }
 
+func quorum(replicas int) amqp.Table {
+	return amqp.Table{"x-queue-type": "quorum", "x-quorum-initial-group-size": replicas}
+}
+
 func (r rabbit) create() error {
-	arguments := amqp.Table{"x-queue-type": "quorum", "x-quorum-initial-group-size": *replicas}
+	arguments := quorum(*replicas)
 	if _, err := r.channel().QueueDeclare(*topic, true, false, false, false, arguments); err != nil {
 		return err
 	}
@@ -38,13 +42,16 @@ func (r rabbit) remove() error {
 }
 
 func (r rabbit) produce(run *tally, next func() []byte) {
-	channel := r.channel()
+	send(r.channel(), "", *topic, run, next)
+}
+
+func send(channel *amqp.Channel, exchange, key string, run *tally, next func() []byte) {
 	check(channel.Confirm(false))
 	confirms := channel.NotifyPublish(make(chan amqp.Confirmation, inFlight))
 	for confirmed := uint64(0); confirmed < *records; {
 		if run.wantsMore() && run.records-confirmed < inFlight {
 			message := amqp.Publishing{DeliveryMode: amqp.Persistent, Body: next()}
-			check(channel.Publish("", *topic, false, false, message))
+			check(channel.Publish(exchange, key, false, false, message))
 		} else if (<-confirms).Ack {
 			confirmed++
 		} else {

@@ -10,6 +10,7 @@ mod error;
 pub mod limits;
 mod name;
 mod partitioner;
+mod routing;
 mod status;
 mod write;
 
@@ -24,6 +25,7 @@ pub use delay::{DELAY_LEVELS, delay_of_level};
 pub use error::Error;
 pub use name::check_name;
 pub use partitioner::{murmur2, partition_for_key};
+pub use routing::{REPLY_TO, REPLY_TO_BYTES};
 
 /// The encoded descriptors of `stratalog.v1` as `proto/` defines it, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");

@@ -97,3 +97,6 @@ pub const LONGEST_DEDUP_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The most record ids that one partition remembers.
 pub const RECENT_IDS: usize = 20_000_000;
+
+/// The longest that a request waits for its reply.
+pub const LONGEST_REQUEST: Duration = Duration::from_secs(10 * 60);

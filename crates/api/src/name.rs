@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::limits::NAME_BYTES;
-use crate::v1::{ErrorReason, ExchangeType};
+use crate::v1::ErrorReason;
 
 /// Checks a name that a user chose. `what` is the kind of thing it names, such as `"topic"`.
 pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
@@ -20,19 +20,6 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
     };
     let message = format!("the {what} name {fault}");
     Err(Error::new(ErrorReason::InvalidName, message))
-}
-
-impl ExchangeType {
-    /// The type as people write it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unspecified => "unknown",
-            Self::Direct => "direct",
-            Self::Fanout => "fanout",
-            Self::Topic => "topic",
-            Self::Headers => "headers",
-        }
-    }
 }
 
 #[cfg(test)]

@@ -45,6 +45,7 @@ fn code_of(reason: ErrorReason) -> Code {
         Reason::ExchangeNotFound => Code::NotFound,
         Reason::ExchangeExists => Code::AlreadyExists,
         Reason::Unroutable => Code::FailedPrecondition,
+        Reason::NoReply => Code::DeadlineExceeded,
         Reason::Damaged => Code::DataLoss,
         Reason::Internal => Code::Internal,
     }

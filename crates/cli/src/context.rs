@@ -61,8 +61,12 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout)
+    }
+
     pub async fn connect(&self) -> Result<Client> {
-        let timeout = Duration::from_millis(self.timeout);
+        let timeout = self.timeout();
         let give_up = Instant::now() + STARTUP_GRACE.min(timeout);
         loop {
             match Client::connect_with([&self.server], ClientOptions { timeout }).await {

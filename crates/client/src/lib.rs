@@ -33,6 +33,7 @@ mod nodes;
 mod produce_stream;
 mod producer;
 mod reader;
+mod request;
 mod timers;
 mod transactions;
 

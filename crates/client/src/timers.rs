@@ -27,6 +27,18 @@ pub struct Scheduled {
 #[derive(Debug, Default)]
 pub(crate) struct SpareIds(Mutex<Vec<(String, u64)>>);
 
+impl SpareIds {
+    /// A producer id and a sequence for one call.
+    pub fn take(&self) -> (String, u64) {
+        let spare = self.0.lock().pop();
+        spare.unwrap_or_else(|| (unique_id(), 0))
+    }
+
+    pub fn give_back(&self, producer_id: String, used: u64) {
+        self.0.lock().push((producer_id, used + 1));
+    }
+}
+
 impl Client {
     /// Stores a timer, once however often it has to be sent. Many calls can run at a time.
     ///
@@ -108,8 +120,7 @@ impl Client {
     }
 
     async fn produce_whole(&self, mut request: ProduceRequest) -> Result<ProduceResponse, Error> {
-        let spare = self.spare_ids.0.lock().pop();
-        (request.producer_id, request.sequence) = spare.unwrap_or_else(|| (unique_id(), 0));
+        (request.producer_id, request.sequence) = self.spare_ids.take();
         request.oldest_unanswered = Some(request.sequence);
         // One that is too large would end the stream that others share.
         check_size(request.encoded_len())?;
@@ -126,9 +137,7 @@ impl Client {
             .min(limits::RETRY_WINDOW - Duration::from_secs(60));
         let response = retry(Instant::now() + timeout, attempt).await;
         self.spare_ids
-            .0
-            .lock()
-            .push((request.producer_id, request.sequence + 1));
+            .give_back(request.producer_id, request.sequence);
         // The caller cannot send it again under the same sequence.
         response.map_err(|error| {
             if error.is_outcome_unknown() {

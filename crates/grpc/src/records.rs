@@ -40,6 +40,33 @@ impl RecordService for Front {
         )
     }
 
+    async fn request(&self, request: Request<RequestRequest>) -> Reply<RequestResponse> {
+        let deadline_ms = deadline_ms(&request);
+        let mut request = request.into_inner();
+        // Each try has its own deadline, and a request that is sent again must make the same record.
+        let is_anonymous = request.producer_id.is_empty();
+        if request.timeout_ms == 0 && is_anonymous {
+            request.timeout_ms = deadline_ms.unwrap_or(0);
+        }
+        let answer = self.stop.run_until_cancelled(self.node.request(request));
+        let answer = answer
+            .await
+            .unwrap_or_else(|| Err(self.stopping().outcome_unknown()));
+        reply(
+            answer.map_err(|error| match is_anonymous && error.is_outcome_unknown() {
+                true => error.not_retry_safe(),
+                false => error,
+            }),
+        )
+    }
+
+    async fn find(&self, request: Request<FindRequest>) -> Reply<FindResponse> {
+        reply(
+            self.until_stopped(self.node.find(request.into_inner()))
+                .await,
+        )
+    }
+
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateResponse> {
         reply(self.node.locate(request.into_inner()).await)
     }
@@ -83,4 +110,21 @@ impl Front {
         unanswered.wait().await;
         let _ = answers.send(Err(failure)).await;
     }
+}
+
+/// How long the caller waits, up to the longest request. gRPC sends that as a number and a unit.
+fn deadline_ms<T>(request: &Request<T>) -> Option<u64> {
+    let timeout = request.metadata().get("grpc-timeout")?.to_str().ok()?;
+    let (number, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
+    let nanoseconds: u128 = match unit {
+        "H" => 3_600_000_000_000,
+        "M" => 60_000_000_000,
+        "S" => 1_000_000_000,
+        "m" => 1_000_000,
+        "u" => 1_000,
+        "n" => 1,
+        _ => return None,
+    };
+    let ms = (u128::from(number.parse::<u64>().ok()?) * nanoseconds).div_ceil(1_000_000);
+    Some(ms.clamp(1, stratalog_api::limits::LONGEST_REQUEST.as_millis()) as u64)
 }

@@ -90,6 +90,8 @@ methods! {
     58 => wire::CountCheck,
 
     70 => wire::FindIds,
+    71 => wire::Search,
+    72 => wire::Trace,
 }
 
 async fn answer<C: Call>(node: Node, request: Bytes) -> Vec<Bytes> {

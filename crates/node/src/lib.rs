@@ -11,6 +11,7 @@ mod catalog;
 mod cluster;
 mod exchanges;
 mod fetch;
+mod find;
 mod governor;
 mod group;
 mod holding;
@@ -19,6 +20,7 @@ mod outbox;
 mod partition;
 mod produce;
 mod reconcile;
+mod request;
 mod retention;
 mod start;
 mod stopped;
@@ -65,6 +67,7 @@ pub struct Core {
     view: group::View,
     intake: produce::Intake,
     backlogs: outbox::Backlogs,
+    replies: request::Replies,
     status: watch::Sender<Status>,
     stop: CancellationToken,
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use stratalog_api::{DELAY_LEVELS, Error};
+use stratalog_engine::catalog::REPLIES;
 use stratalog_engine::stored::{Bounds, Topic, TopicKind};
 use stratalog_raft::{LogNumber, Machine};
 
@@ -21,6 +22,7 @@ pub(crate) const INTERNAL_TOPICS: &[(&str, TopicKind, u32)] = &[
     (DELAY, TopicKind::Delay, DELAY_LEVELS.len() as u32),
     (HELD, TopicKind::Held, 4),
     (group::TOPIC, TopicKind::Groups, group::SHARDS),
+    (REPLIES, TopicKind::Records, 1),
 ];
 
 /// A machine that a topic's partition can have.

@@ -1,5 +1,7 @@
 //! Writing records straight into a batch, with no allocation for each.
 
+use bytes::Bytes;
+
 use super::check::check_limits;
 use super::wire::{self, bytes_size, number_size, put_bytes, put_number};
 use super::{Batch, RecordView};
@@ -116,6 +118,20 @@ impl<'a> From<&'a v1::Record> for NewRecord<'a> {
             timestamp_ms: record.timestamp_ms,
             id: &record.id,
             routing_key: &record.routing_key,
+            ttl_ms: record.ttl_ms,
+        }
+    }
+}
+
+impl From<NewRecord<'_>> for v1::Record {
+    fn from(record: NewRecord<'_>) -> Self {
+        Self {
+            key: record.key.map(Bytes::copy_from_slice),
+            value: Bytes::copy_from_slice(record.value),
+            headers: record.headers.to_vec(),
+            timestamp_ms: record.timestamp_ms,
+            id: record.id.to_owned(),
+            routing_key: record.routing_key.to_owned(),
             ttl_ms: record.ttl_ms,
         }
     }

@@ -84,6 +84,12 @@ impl<'a> RecordView<'a> {
         text(self.fields, wire::ID)
     }
 
+    /// Whether this is its id. It is quicker than comparing [`Self::id`].
+    #[inline]
+    pub fn has_id(&self, id: &str) -> bool {
+        bytes(self.fields, wire::ID) == id.as_bytes()
+    }
+
     /// The routing key. Empty if it has none.
     #[inline]
     pub fn routing_key(&self) -> &'a str {

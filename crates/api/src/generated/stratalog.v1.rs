@@ -888,6 +888,8 @@ pub enum ErrorReason {
     ExchangeExists = 71,
     /// No binding of the exchange takes a record. The message says which, and why.
     Unroutable = 72,
+    /// A request was not answered within its timeout.
+    NoReply = 73,
 }
 impl ErrorReason {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -928,6 +930,7 @@ impl ErrorReason {
             Self::ExchangeNotFound => "ERROR_REASON_EXCHANGE_NOT_FOUND",
             Self::ExchangeExists => "ERROR_REASON_EXCHANGE_EXISTS",
             Self::Unroutable => "ERROR_REASON_UNROUTABLE",
+            Self::NoReply => "ERROR_REASON_NO_REPLY",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -965,6 +968,7 @@ impl ErrorReason {
             "ERROR_REASON_EXCHANGE_NOT_FOUND" => Some(Self::ExchangeNotFound),
             "ERROR_REASON_EXCHANGE_EXISTS" => Some(Self::ExchangeExists),
             "ERROR_REASON_UNROUTABLE" => Some(Self::Unroutable),
+            "ERROR_REASON_NO_REPLY" => Some(Self::NoReply),
             _ => None,
         }
     }
@@ -1842,7 +1846,7 @@ pub struct Delivery {
     #[prost(bool, tag = "9")]
     pub redriven: bool,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ReceiveRequest {
     /// 1 to 245 of `a-z A-Z 0-9 . _ -`. A group that does not exist is created.
     #[prost(string, tag = "1")]
@@ -1872,7 +1876,7 @@ pub struct ReceiveResponse {
     #[prost(message, repeated, tag = "1")]
     pub deliveries: ::prost::alloc::vec::Vec<Delivery>,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SubscribeRequest {
     /// 1 to 245 of `a-z A-Z 0-9 . _ -`. A group that does not exist is created.
     #[prost(string, tag = "1")]
@@ -1923,7 +1927,7 @@ pub struct TopicPartitions {
     pub partitions: ::prost::alloc::vec::Vec<u32>,
 }
 /// How a consumer's call sets up a group that does not exist yet.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct NewGroup {
     #[prost(message, optional, tag = "1")]
     pub settings: ::core::option::Option<GroupSettings>,
@@ -1971,6 +1975,20 @@ pub struct AckRequest {
     /// with `repeated`, and produces nothing. `done` must name every record that it finishes, and be the only list.
     #[prost(message, repeated, tag = "10")]
     pub produce: ::prost::alloc::vec::Vec<Write>,
+    /// Answers to the requests in `done`. They are sent if the call settles any record.
+    #[prost(message, repeated, tag = "20")]
+    pub replies: ::prost::alloc::vec::Vec<Reply>,
+}
+/// The answer to a record that `Request` produced. The caller gets the first one.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Reply {
+    /// The value of the request's header `stratalog-reply-to`.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub to: ::prost::bytes::Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: ::prost::bytes::Bytes,
+    #[prost(message, repeated, tag = "3")]
+    pub headers: ::prost::alloc::vec::Vec<Header>,
 }
 /// Records that a consumer could not handle.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1994,7 +2012,7 @@ pub struct AckResponse {
     pub repeated: u64,
 }
 /// What can be set on a group. An unset field means the default in a new group, and no change in `AlterGroup`.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct GroupSettings {
     /// A live group can change among `ordered`, `shared` and `keyed`, and keeps its positions.
     #[prost(enumeration = "GroupMode", tag = "1")]
@@ -2026,9 +2044,13 @@ pub struct GroupSettings {
     /// A paused group leases nothing. What is leased can still be settled.
     #[prost(bool, optional, tag = "9")]
     pub paused: ::core::option::Option<bool>,
+    /// The group takes only these records, and the others count as finished. An empty filter takes all.
+    /// A change leaves the records that the group has already taken or passed as they are; a seek judges them again.
+    #[prost(message, optional, tag = "20")]
+    pub filter: ::core::option::Option<Filter>,
 }
 /// A group and its settings.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Group {
     #[prost(string, tag = "1")]
     pub name: ::prost::alloc::string::String,
@@ -2043,7 +2065,7 @@ pub struct Group {
     #[prost(bool, tag = "5")]
     pub ephemeral: bool,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct CreateGroupRequest {
     /// 1 to 245 of `a-z A-Z 0-9 . _ -`, not starting with `__`.
     #[prost(string, tag = "1")]
@@ -2066,7 +2088,7 @@ pub struct CreateGroupRequest {
     #[prost(string, tag = "7")]
     pub request_id: ::prost::alloc::string::String,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct CreateGroupResponse {
     #[prost(message, optional, tag = "1")]
     pub group: ::core::option::Option<Group>,
@@ -2083,7 +2105,7 @@ pub struct ListGroupsResponse {
     pub groups: ::prost::alloc::vec::Vec<GroupSummary>,
 }
 /// A group at a glance.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct GroupSummary {
     #[prost(message, optional, tag = "1")]
     pub group: ::core::option::Option<Group>,
@@ -2198,14 +2220,14 @@ pub struct Blocker {
     #[prost(uint64, tag = "9")]
     pub waiting: u64,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct AlterGroupRequest {
     #[prost(string, tag = "1")]
     pub name: ::prost::alloc::string::String,
     #[prost(message, optional, tag = "2")]
     pub settings: ::core::option::Option<GroupSettings>,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct AlterGroupResponse {
     #[prost(message, optional, tag = "1")]
     pub group: ::core::option::Option<Group>,
@@ -3521,6 +3543,175 @@ pub mod group_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FindRequest {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    /// Only records that entered the topic at or after `since_ms` and before `until_ms`, in Unix milliseconds.
+    /// Those that have yet to enter it are found whatever the range.
+    #[prost(uint64, optional, tag = "4")]
+    pub since_ms: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "5")]
+    pub until_ms: ::core::option::Option<u64>,
+    /// The last reply's `next_page_token`.
+    #[prost(string, tag = "6")]
+    pub page_token: ::prost::alloc::string::String,
+    /// Required.
+    #[prost(oneof = "find_request::By", tags = "2, 3")]
+    pub by: ::core::option::Option<find_request::By>,
+}
+/// Nested message and enum types in `FindRequest`.
+pub mod find_request {
+    /// Required.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum By {
+        #[prost(string, tag = "2")]
+        Id(::prost::alloc::string::String),
+        #[prost(bytes, tag = "3")]
+        Key(::prost::bytes::Bytes),
+    }
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct FindResponse {
+    /// At most 100. A page can be short, or even empty, and still have another after it.
+    #[prost(message, repeated, tag = "1")]
+    pub records: ::prost::alloc::vec::Vec<FoundRecord>,
+    /// Empty after the last page.
+    #[prost(string, tag = "2")]
+    pub next_page_token: ::prost::alloc::string::String,
+    /// How many records were looked at for this page.
+    #[prost(uint64, tag = "3")]
+    pub scanned: u64,
+}
+/// A record, where it is, and what each group has done with it.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct FoundRecord {
+    /// With the first 1,024 bytes of its value.
+    #[prost(message, optional, tag = "1")]
+    pub record: ::core::option::Option<Record>,
+    #[prost(uint64, tag = "2")]
+    pub value_bytes: u64,
+    /// If it is stored: when, in Unix milliseconds.
+    #[prost(uint64, tag = "5")]
+    pub append_time_ms: u64,
+    /// If it is stored: one for each group of the topic, and in a `broadcast` group for each consumer name.
+    #[prost(message, repeated, tag = "6")]
+    pub groups: ::prost::alloc::vec::Vec<RecordTrace>,
+    #[prost(oneof = "found_record::Place", tags = "3, 4")]
+    pub place: ::core::option::Option<found_record::Place>,
+}
+/// Nested message and enum types in `FoundRecord`.
+pub mod found_record {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Place {
+        #[prost(message, tag = "3")]
+        Stored(super::Cursor),
+        #[prost(message, tag = "4")]
+        Held(super::Holder),
+    }
+}
+/// What keeps a record out of its topic: a delay level, a timer or an open transaction.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Holder {
+    #[prost(uint32, tag = "1")]
+    pub delay_level: u32,
+    #[prost(string, tag = "2")]
+    pub timer_id: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub transaction_id: ::prost::alloc::string::String,
+    /// The exchange that it was published to, if it was.
+    #[prost(string, tag = "4")]
+    pub exchange: ::prost::alloc::string::String,
+    /// For a delay level or a timer, in Unix milliseconds.
+    #[prost(uint64, optional, tag = "5")]
+    pub due_time_ms: ::core::option::Option<u64>,
+    /// How many more of the records that are held together with this one match.
+    #[prost(uint32, tag = "6")]
+    pub more: u32,
+}
+/// How far one group is with one record.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RecordTrace {
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    /// Who holds the lease, or in a `broadcast` group whose position this is.
+    #[prost(string, tag = "2")]
+    pub consumer: ::prost::alloc::string::String,
+    #[prost(enumeration = "RecordState", tag = "3")]
+    pub state: i32,
+    /// How many attempts have failed, and why the last one did. They are forgotten when the record is acknowledged.
+    #[prost(uint32, tag = "4")]
+    pub attempts: u32,
+    #[prost(string, tag = "5")]
+    pub last_error: ::prost::alloc::string::String,
+    /// With RETRYING: when it is next delivered, in Unix milliseconds.
+    #[prost(uint64, optional, tag = "6")]
+    pub retry_time_ms: ::core::option::Option<u64>,
+    /// Its latest dead letter. With a state other than DEAD_LETTERED, that was redriven.
+    #[prost(message, optional, tag = "7")]
+    pub dead_letter: ::core::option::Option<DeadLetter>,
+    /// With UNSPECIFIED: why the group did not answer.
+    #[prost(string, tag = "8")]
+    pub failure: ::prost::alloc::string::String,
+}
+/// Where a record's copy is among the dead letters.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeadLetter {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "2")]
+    pub at: ::core::option::Option<Cursor>,
+    #[prost(enumeration = "DeadReason", tag = "3")]
+    pub reason: i32,
+    /// In Unix milliseconds.
+    #[prost(uint64, tag = "4")]
+    pub append_time_ms: u64,
+}
+/// What a group is doing with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum RecordState {
+    Unspecified = 0,
+    Waiting = 1,
+    Leased = 2,
+    Retrying = 3,
+    /// It was acknowledged, or the group started or was moved past it, or its dead letter has been deleted.
+    Finished = 4,
+    /// `dead_letter` is unset while the record is on its way.
+    DeadLettered = 5,
+    /// The group's present filter leaves it out.
+    Filtered = 6,
+}
+impl RecordState {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "RECORD_STATE_UNSPECIFIED",
+            Self::Waiting => "RECORD_STATE_WAITING",
+            Self::Leased => "RECORD_STATE_LEASED",
+            Self::Retrying => "RECORD_STATE_RETRYING",
+            Self::Finished => "RECORD_STATE_FINISHED",
+            Self::DeadLettered => "RECORD_STATE_DEAD_LETTERED",
+            Self::Filtered => "RECORD_STATE_FILTERED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "RECORD_STATE_UNSPECIFIED" => Some(Self::Unspecified),
+            "RECORD_STATE_WAITING" => Some(Self::Waiting),
+            "RECORD_STATE_LEASED" => Some(Self::Leased),
+            "RECORD_STATE_RETRYING" => Some(Self::Retrying),
+            "RECORD_STATE_FINISHED" => Some(Self::Finished),
+            "RECORD_STATE_DEAD_LETTERED" => Some(Self::DeadLettered),
+            "RECORD_STATE_FILTERED" => Some(Self::Filtered),
+            _ => None,
+        }
+    }
+}
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ProduceRequest {
     #[prost(string, tag = "1")]
@@ -3669,6 +3860,31 @@ pub struct LocateRequest {
 pub struct LocateResponse {
     #[prost(message, repeated, tag = "1")]
     pub cursors: ::prost::alloc::vec::Vec<Cursor>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct RequestRequest {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    /// It gains the header `stratalog-reply-to`, and a time to live of `timeout_ms`.
+    #[prost(message, optional, tag = "2")]
+    pub record: ::core::option::Option<Record>,
+    /// After this long the record expires and the call fails with NO_REPLY. At most 10 minutes.
+    /// 0 means 30 s, or without `producer_id` the call's gRPC deadline if it has one.
+    #[prost(uint64, tag = "3")]
+    pub timeout_ms: u64,
+    /// As in `ProduceRequest`. Sent again with them within `timeout_ms`, to any node, the request is
+    /// stored once and gets its reply, even one that came in between.
+    #[prost(string, tag = "4")]
+    pub producer_id: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "5")]
+    pub sequence: u64,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct RequestResponse {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub value: ::prost::bytes::Bytes,
+    #[prost(message, repeated, tag = "2")]
+    pub headers: ::prost::alloc::vec::Vec<Header>,
 }
 /// Generated client implementations.
 pub mod record_service_client {
@@ -3860,6 +4076,53 @@ pub mod record_service_client {
                 .insert(GrpcMethod::new("stratalog.v1.RecordService", "Locate"));
             self.inner.unary(req, path, codec).await
         }
+        /// Produces a record, and waits for the reply that a consumer sends with its `Ack`.
+        pub async fn request(
+            &mut self,
+            request: impl tonic::IntoRequest<super::RequestRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::RequestResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.RecordService/Request",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.RecordService", "Request"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Looks for the records with an id or a key, and says what has become of each. It reads the topic.
+        pub async fn find(
+            &mut self,
+            request: impl tonic::IntoRequest<super::FindRequest>,
+        ) -> std::result::Result<tonic::Response<super::FindResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/stratalog.v1.RecordService/Find",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("stratalog.v1.RecordService", "Find"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -3906,6 +4169,16 @@ pub mod record_service_server {
             &self,
             request: tonic::Request<super::LocateRequest>,
         ) -> std::result::Result<tonic::Response<super::LocateResponse>, tonic::Status>;
+        /// Produces a record, and waits for the reply that a consumer sends with its `Ack`.
+        async fn request(
+            &self,
+            request: tonic::Request<super::RequestRequest>,
+        ) -> std::result::Result<tonic::Response<super::RequestResponse>, tonic::Status>;
+        /// Looks for the records with an id or a key, and says what has become of each. It reads the topic.
+        async fn find(
+            &self,
+            request: tonic::Request<super::FindRequest>,
+        ) -> std::result::Result<tonic::Response<super::FindResponse>, tonic::Status>;
     }
     /// Writes records, and reads them by position. Any node serves any call.
     #[derive(Debug)]
@@ -4151,6 +4424,95 @@ pub mod record_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = LocateSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.RecordService/Request" => {
+                    #[allow(non_camel_case_types)]
+                    struct RequestSvc<T: RecordService>(pub Arc<T>);
+                    impl<
+                        T: RecordService,
+                    > tonic::server::UnaryService<super::RequestRequest>
+                    for RequestSvc<T> {
+                        type Response = super::RequestResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::RequestRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as RecordService>::request(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = RequestSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/stratalog.v1.RecordService/Find" => {
+                    #[allow(non_camel_case_types)]
+                    struct FindSvc<T: RecordService>(pub Arc<T>);
+                    impl<
+                        T: RecordService,
+                    > tonic::server::UnaryService<super::FindRequest> for FindSvc<T> {
+                        type Response = super::FindResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::FindRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as RecordService>::find(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = FindSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

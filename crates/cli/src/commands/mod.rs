@@ -5,9 +5,11 @@ mod cluster;
 mod completions;
 mod consume;
 mod exchange;
+mod find;
 mod group;
 mod log;
 mod produce;
+mod request;
 mod serve;
 mod timer;
 mod topic;
@@ -25,6 +27,8 @@ pub enum Command {
     Produce(produce::Args),
     Publish(produce::Publish),
     Consume(consume::Args),
+    Request(request::Args),
+    Find(find::Args),
     /// Create, show, move and delete groups of consumers
     #[command(subcommand)]
     Group(group::Command),
@@ -55,6 +59,8 @@ impl Command {
             Self::Produce(args) => produce::run(args, context).await,
             Self::Publish(args) => produce::publish(args, context).await,
             Self::Consume(args) => consume::run(args, context).await,
+            Self::Request(args) => request::run(args, context).await,
+            Self::Find(args) => find::run(args, context).await,
             Self::Group(command) => group::run(command, context).await,
             Self::Exchange(command) => exchange::run(command, context).await,
             Self::Timer(command) => timer::run(command, context).await,

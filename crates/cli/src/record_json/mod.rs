@@ -15,4 +15,4 @@ mod tests;
 mod write;
 
 pub use read::Line;
-pub use write::{Origin, write};
+pub use write::{Origin, content, write};

@@ -5,6 +5,7 @@ use std::io::Write;
 use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
 use serde::Serialize;
+use serde_json::Value;
 use stratalog_api::RecordView;
 
 /// Where and when a record was stored.
@@ -23,12 +24,7 @@ pub fn write(out: &mut Vec<u8>, origin: Origin<'_>, record: RecordView<'_>) {
     put(out, r#"{"topic":"#, origin.topic);
     put(out, r#","partition":"#, origin.partition);
     put(out, r#","offset":"#, origin.offset);
-    match record.key() {
-        Some(key) => put_bytes(out, "key", key),
-        None => out.extend_from_slice(br#","key":null"#),
-    }
-    put_bytes(out, "value", record.value());
-    put_headers(out, record);
+    put_parts(out, record);
     let timestamp = record.timestamp_ms();
     put(
         out,
@@ -38,6 +34,35 @@ pub fn write(out: &mut Vec<u8>, origin: Origin<'_>, record: RecordView<'_>) {
     if timestamp.is_some() {
         put(out, r#","append_time":"#, origin.append_time_ms);
     }
+    put_options(out, record);
+    if let Some(attempt) = origin.attempt {
+        put(out, r#","attempt":"#, attempt);
+    }
+    out.push(b'}');
+}
+
+/// The record's own fields, for one that has no place in a topic to go with them.
+pub fn content(record: RecordView<'_>) -> Value {
+    let mut out = Vec::new();
+    put_parts(&mut out, record);
+    put_options(&mut out, record);
+    out[0] = b'{';
+    out.push(b'}');
+    serde_json::from_slice(&out).expect("it was written as JSON")
+}
+
+#[inline]
+fn put_parts(out: &mut Vec<u8>, record: RecordView<'_>) {
+    match record.key() {
+        Some(key) => put_bytes(out, "key", key),
+        None => out.extend_from_slice(br#","key":null"#),
+    }
+    put_bytes(out, "value", record.value());
+    put_headers(out, record);
+}
+
+#[inline]
+fn put_options(out: &mut Vec<u8>, record: RecordView<'_>) {
     for (prefix, text) in [
         (r#","id":"#, record.id()),
         (r#","routing_key":"#, record.routing_key()),
@@ -49,10 +74,6 @@ pub fn write(out: &mut Vec<u8>, origin: Origin<'_>, record: RecordView<'_>) {
     if let Some(ttl_ms) = record.ttl_ms() {
         put(out, r#","ttl_ms":"#, ttl_ms);
     }
-    if let Some(attempt) = origin.attempt {
-        put(out, r#","attempt":"#, attempt);
-    }
-    out.push(b'}');
 }
 
 fn put_headers(out: &mut Vec<u8>, record: RecordView<'_>) {

@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use prost::Message;
 use stratalog_api::Error;
-use stratalog_api::v1::{AckRequest, ErrorReason, Failure, Receipt, Write};
+use stratalog_api::v1::{AckRequest, ErrorReason, Failure, Receipt, Reply, Write};
 
 use super::{Lease, outputs};
 
@@ -60,6 +61,19 @@ impl Acks {
         self.output_bytes += bytes;
         let last = self.unsent.len() - 1;
         outputs::add(&mut self.unsent[last], receipt, writes);
+    }
+
+    pub fn done_with_reply(&mut self, lease: Lease, reply: Reply) {
+        let bytes = reply.encoded_len();
+        if self.output_bytes.saturating_add(bytes) > outputs::MOST_BYTES {
+            self.start_request();
+        }
+        if let Some(receipt) = lease.receipt() {
+            let open = self.open();
+            join(&mut open.done, receipt);
+            open.replies.push(reply);
+            self.output_bytes += bytes;
+        }
     }
 
     pub fn release(&mut self, lease: Lease) {

@@ -8,13 +8,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Error, RecordView, Records};
 
-use super::{Acker, Delivery, Lease};
+use super::{Acker, Delivery};
 use crate::Client;
 
 /// What the broker grants a slow consumer that names no prefetch, and the most that one may name.
@@ -66,6 +67,8 @@ impl Message {
 pub enum Verdict {
     /// Finished.
     Done,
+    /// Finished, with this reply to whoever sent the record with `request`.
+    Reply(Bytes),
     /// Finished, with this output: see [`Acker::ack_and_produce`].
     Produce(Vec<v1::Write>),
     /// Failed with this error: deliver it again after the group's back-off.
@@ -121,14 +124,14 @@ impl Client {
                 && running.len() < concurrency
                 && let Some((message, following)) = schedule.next(&acker)
             {
-                let lease = message.delivery.lease_of(message.index);
-                running.push(handler(message).map(move |verdict| (lease, verdict, following)));
+                let handling = handler(message.clone());
+                running.push(handling.map(move |verdict| (message, verdict, following)));
             }
             tokio::select! {
                 biased;
                 () = &mut stop, if ending.is_none() => ending = Some(Ok(())),
-                Some((lease, verdict, following)) = running.next() => {
-                    settle(&acker, lease, verdict);
+                Some((message, verdict, following)) = running.next() => {
+                    settle(&acker, &message, verdict);
                     schedule.ready.extend(following);
                     tokio::task::coop::consume_budget().await;
                 }
@@ -150,9 +153,15 @@ impl Client {
     }
 }
 
-fn settle(acker: &Acker, lease: Lease, verdict: Verdict) {
+fn settle(acker: &Acker, message: &Message, verdict: Verdict) {
+    let lease = message.delivery.lease_of(message.index);
     match verdict {
         Verdict::Done => acker.ack(lease),
+        Verdict::Reply(value) => {
+            if let Err(error) = acker.reply(lease, message.record(), value, Vec::new()) {
+                acker.reject(lease, &format!("its reply cannot be sent: {error}"));
+            }
+        }
         Verdict::Produce(writes) => acker.ack_and_produce(lease, writes),
         Verdict::Retry(error) => acker.retry(lease, &error, None),
         Verdict::RetryAfter(delay, error) => acker.retry(lease, &error, Some(delay)),

@@ -16,9 +16,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::Stream;
 use parking_lot::Mutex;
 use stratalog_api::{Error, v1};
+use stratalog_api::{NewRecord, RecordView};
 use tokio::sync::Notify;
 use tokio::task::coop;
 
@@ -170,6 +172,27 @@ impl Acker {
     pub fn ack_and_produce(&self, lease: Lease, writes: impl IntoIterator<Item = v1::Write>) {
         let writes = writes.into_iter().collect();
         self.shared.update(|_, acks| acks.done_with(lease, writes));
+    }
+
+    /// Finishes `request`, whose lease this is, and answers its caller. If it is no request, it is
+    /// only finished. A reply that is past the limits on a record fails, and settles nothing.
+    pub fn reply(
+        &self,
+        lease: Lease,
+        request: RecordView<'_>,
+        value: impl Into<Bytes>,
+        headers: Vec<v1::Header>,
+    ) -> Result<(), Error> {
+        let Some(to) = request.reply_to().map(Bytes::copy_from_slice) else {
+            self.ack(lease);
+            return Ok(());
+        };
+        let value = value.into();
+        NewRecord::new(&value).headers(&headers).check()?;
+        let reply = v1::Reply { to, value, headers };
+        self.shared
+            .update(|_, acks| acks.done_with_reply(lease, reply));
+        Ok(())
     }
 
     /// Failed: count an attempt, and deliver them again after `delay` or the group's back-off.

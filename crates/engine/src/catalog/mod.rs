@@ -26,6 +26,8 @@ use crate::stored::{CatalogChange, CatalogRequest, Node, Placement, SavedCatalog
 
 /// The catalog's own log.
 pub const CATALOG_LOG: u32 = 0;
+/// The broker's topic for replies to requests.
+pub const REPLIES: &str = "__replies";
 const VERSION: u32 = 1;
 
 /// Whether a node is up.

@@ -3,7 +3,7 @@
 use stratalog_api::v1::{self, ErrorReason, retention::Rule};
 use stratalog_api::{Error, check_name, limits};
 
-use super::{Catalog, IsUp, invalid, not_now};
+use super::{Catalog, IsUp, REPLIES, invalid, not_now};
 use crate::stored::{CatalogChange, NodeRole, PastLayout, Topic, TopicKind};
 
 const DEFAULT_PARTITIONS: u32 = 4;
@@ -151,9 +151,12 @@ impl Catalog {
         if self.topic(name).is_some() {
             return Ok(CatalogChange::default());
         }
+        // No group reads replies, and none is wanted after its request's last try.
+        let rule = Some(Rule::MaxAgeMs(limits::RETRY_WINDOW.as_millis() as u64));
         let topic = Topic {
             name: name.into(),
             kind: kind.into(),
+            retention: (name == REPLIES).then_some(v1::Retention { rule }),
             ..Topic::default()
         };
         self.add_topic(topic, partitions, is_up)

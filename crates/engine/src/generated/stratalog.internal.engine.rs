@@ -605,6 +605,9 @@ pub struct Scan {
     /// If set, only these dead letters are reported.
     #[prost(message, optional, tag = "7")]
     pub select: ::core::option::Option<DeadLetterSelector>,
+    /// If set, only these records are reported.
+    #[prost(message, optional, tag = "20")]
+    pub filter: ::core::option::Option<::stratalog_api::v1::Filter>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct DeadLetterSelector {

@@ -133,12 +133,26 @@ impl Group {
                     .to_owned(),
             );
         }
+        let is_refiltered = change.filter.is_some() && change.filter != old.filter;
+        if is_refiltered
+            && self
+                .ledger
+                .lanes
+                .values()
+                .any(|lane| !lane.parked.is_empty())
+        {
+            return refusal(
+                "the filter cannot change while keys have long queues of records that it took: let \
+                 the group catch up, or seek it"
+                    .to_owned(),
+            );
+        }
         self.redefine(|definition| {
             let set = definition.settings.take().unwrap_or_default();
             definition.settings = Some(merge(set, change));
         });
         let new = &self.ledger.settings;
-        let is_reindexed = (new.mode, new.ttl_ms) != (old.mode, old.ttl_ms);
+        let is_reindexed = is_refiltered || (new.mode, new.ttl_ms) != (old.mode, old.ttl_ms);
         for id in self.lane_ids(|_| true) {
             self.lane(id).0.is_overflowing = false;
             if is_reindexed {

@@ -119,6 +119,7 @@ impl Group {
     fn needs_scan(&self, id: LaneId, offset: u64) -> bool {
         self.mode() == GroupMode::Keyed
             || self.ledger.settings.ttl_ms() > 0
+            || self.filter().is_some()
             || self.ledger.lanes[&id].is_redrive()
             || self.lanes[&id]
                 .extent
@@ -175,7 +176,10 @@ impl Group {
         let is_keyed = self.mode() == GroupMode::Keyed;
         let (window, waiting) = (self.lane_window(), lane.waiting(progress));
         let may_expire = self.ledger.settings.ttl_ms() > 0 || extent.ttl_end > extent.start;
+        // What a filter leaves out is finished, whether or not anybody consumes.
+        let is_filtered = self.filter().is_some();
         let is_needed = !self.members.is_empty()
+            || is_filtered
             || may_expire
             || lane.is_overflowing
             || !progress.marks.is_empty();
@@ -187,7 +191,7 @@ impl Group {
         }
         let runs_low = waiting < window && lane.ready.len() < window.div_ceil(16);
         let overflows = lane.is_overflowing && lane.doomed.len() < window;
-        let looks_ahead = progress.cursor < extent.ttl_end
+        let looks_ahead = (is_filtered || progress.cursor < extent.ttl_end)
             && self.expiries.len() < self.bounds.window
             && waiting
                 < if is_keyed {
@@ -245,6 +249,9 @@ impl Group {
             to: limit.min(from + window.min(SCAN_RECORDS)),
             keys: is_keyed || purpose == Purpose::Rescan,
             ttl_end: lane.extent?.ttl_end,
+            // Open records were taken already, and so were dead letters.
+            filter: (self.filter().cloned())
+                .filter(|_| purpose != Purpose::Index && select.is_none()),
             select,
         };
         self.scans_out += 1;

@@ -51,6 +51,24 @@ fn name_of(reason: DeadReason) -> &'static str {
 }
 
 impl Death {
+    /// What a dead letter says of its latest death.
+    pub fn of(letter: RecordView<'_>) -> Option<Death> {
+        use DeadReason::{Attempts, Expired, Overflow, Rejected};
+        let (reasons, named) = (
+            [Rejected, Expired, Overflow, Attempts],
+            text(letter, REASON)?,
+        );
+        Some(Death {
+            group: text(letter, GROUP)?.to_owned(),
+            reader: reader_of(letter)?.to_owned(),
+            reason: reasons
+                .into_iter()
+                .find(|&reason| name_of(reason) == named)?,
+            attempts: text(letter, ATTEMPTS)?.parse().ok()?,
+            error: Bytes::copy_from_slice(letter.header(ERROR)?),
+        })
+    }
+
     /// Adds the dead letter of `record` to a batch. If `is_redriven`, it is one already, and keeps
     /// the origin that it has.
     pub fn write(
@@ -123,14 +141,17 @@ impl DeadLetterSelector {
         if text(letter, GROUP)? != self.group || !takes(last) || earlier.iter().any(takes) {
             return None;
         }
-        // An earlier death's consumer, from another group, comes before this one's reason.
-        let own = letter
-            .headers()
-            .filter(|&(name, _)| name == REASON || name == CONSUMER);
-        let reader = own.last().filter(|&(name, _)| name == CONSUMER);
-        let reader = str::from_utf8(reader.map_or(&[], |(_, value)| value)).ok()?;
-        Some((Origin::of(letter)?.topic, reader))
+        Some((Origin::of(letter)?.topic, reader_of(letter)?))
     }
+}
+
+fn reader_of(letter: RecordView<'_>) -> Option<&str> {
+    // An earlier death's consumer, from another group, comes before this one's reason.
+    let own = letter
+        .headers()
+        .filter(|&(name, _)| name == REASON || name == CONSUMER);
+    let reader = own.last().filter(|&(name, _)| name == CONSUMER);
+    str::from_utf8(reader.map_or(&[], |(_, value)| value)).ok()
 }
 
 fn text<'a>(record: RecordView<'a>, name: &str) -> Option<&'a str> {

@@ -26,7 +26,11 @@ impl Group {
             .filter(|(_, lane)| !lane.is_redrive())
         {
             let lane = &self.lanes[id];
-            let backlog = lane.lag(progress) - lane.doomed.len();
+            let mut backlog = lane.lag(progress) - lane.doomed.len();
+            if self.filter().is_some() && (lane.is_scanning || self.wants_scan(*id)) {
+                // The filter may yet leave these out.
+                backlog -= lane.end(progress) - progress.cursor;
+            }
             backlogs
                 .entry(progress.key.reader.clone())
                 .or_default()

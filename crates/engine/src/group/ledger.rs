@@ -254,7 +254,9 @@ impl Ledger {
 
     fn define(&mut self, definition: &GroupDefinition) {
         let set = definition.settings.clone().unwrap_or_default();
-        if self.settings.mode() != GroupMode::Keyed {
+        // A rescan under another filter would not find the same records again.
+        let is_refiltered = set.filter.is_some() && set.filter != self.settings.filter;
+        if self.settings.mode() != GroupMode::Keyed || is_refiltered {
             for lane in self.lanes.values_mut() {
                 lane.disorder_end = lane.cursor;
             }

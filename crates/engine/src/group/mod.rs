@@ -30,12 +30,13 @@ mod settings;
 mod settle;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 
 use foldhash::HashMap;
-use stratalog_api::v1::GroupMode;
+use stratalog_api::v1::{Filter, GroupMode};
 
 pub use admin::Target;
 pub use cursor::ScanTicket;
@@ -256,6 +257,11 @@ impl Group {
 
     fn mode(&self) -> GroupMode {
         self.ledger.settings.mode()
+    }
+
+    fn filter(&self) -> Option<&Filter> {
+        let filter = self.ledger.settings.filter.as_ref();
+        filter.filter(|filter| !filter.selects_all())
     }
 
     fn lease_ms(&self) -> u64 {

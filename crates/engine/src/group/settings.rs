@@ -1,7 +1,9 @@
 //! A group's settings: their limits, their defaults, and how a change merges into them.
 
-use stratalog_api::v1::{ErrorReason, GroupMode, GroupSettings, Overflow};
+use stratalog_api::v1::{ErrorReason, Filter, GroupMode, GroupSettings, Overflow};
 use stratalog_api::{DELAY_LEVELS, Error, check_name, limits};
+
+use crate::routing::check_filter;
 
 const LEASE_MS: u64 = 30_000;
 const SHARED_ATTEMPTS: u32 = 17;
@@ -42,6 +44,7 @@ pub fn check_settings(settings: &GroupSettings) -> Result<(), Error> {
         .iter()
         .copied()
         .try_for_each(check_delay)?;
+    settings.filter.iter().try_for_each(check_filter)?;
     match settings.dead_letter_topic.as_deref() {
         None | Some("") => Ok(()),
         Some(topic) => check_name("dead-letter topic", topic),
@@ -70,6 +73,7 @@ pub(super) fn merge(old: GroupSettings, change: GroupSettings) -> GroupSettings 
         max_backlog: change.max_backlog.or(old.max_backlog),
         overflow: number(change.overflow, old.overflow),
         paused: change.paused.or(old.paused),
+        filter: change.filter.or(old.filter),
     }
 }
 
@@ -87,6 +91,7 @@ pub fn in_force(name: &str, set: &GroupSettings) -> GroupSettings {
         max_backlog: Some(0),
         overflow: Overflow::Refuse.into(),
         paused: Some(false),
+        filter: Some(Filter::default()),
     };
     let mut set = set.clone();
     set.dead_letter_topic.take_if(|topic| topic.is_empty());

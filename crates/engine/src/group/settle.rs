@@ -430,6 +430,9 @@ fn check(request: &AckRequest) -> Result<(), Error> {
     if !request.produce.is_empty() && (request.done.is_empty() || others > 0 || request.leave) {
         return invalid("`produce` goes with `done`, and with no other list and no `leave`");
     }
+    if !request.replies.is_empty() && request.done.is_empty() {
+        return invalid("`replies` go with the receipts of their requests in `done`");
+    }
     if failures.clone().any(|failure| failure.receipt.is_none()) {
         return invalid("a retry or reject has no receipt");
     }

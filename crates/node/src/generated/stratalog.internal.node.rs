@@ -13,7 +13,7 @@ pub struct SavedShard {
     pub outbox: ::prost::bytes::Bytes,
 }
 /// For the leader of a group's shard: what a stream has been leased since it last asked.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct PollLeases {
     /// Only the group and the consumer matter once it has joined.
     #[prost(message, optional, tag = "1")]
@@ -488,4 +488,56 @@ pub struct FindIds {
     /// A layout that has ended.
     #[prost(uint32, tag = "3")]
     pub layout: u32,
+}
+/// Asks the leader of a partition, a delay level or a held shard to look for records for a while.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Search {
+    #[prost(uint32, tag = "1")]
+    pub log: u32,
+    #[prost(uint64, tag = "2")]
+    pub from: u64,
+    /// Its page token is not used.
+    #[prost(message, optional, tag = "3")]
+    pub request: ::core::option::Option<::stratalog_api::v1::FindRequest>,
+    #[prost(uint64, tag = "4")]
+    pub topic_id: u64,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Searched {
+    /// By rising offset.
+    #[prost(message, repeated, tag = "1")]
+    pub hits: ::prost::alloc::vec::Vec<Hit>,
+    /// Where to go on, unless it reached the end.
+    #[prost(uint64, optional, tag = "2")]
+    pub next: ::core::option::Option<u64>,
+    #[prost(uint64, tag = "3")]
+    pub scanned: u64,
+    /// The groups that read the partition, if there are hits.
+    #[prost(string, repeated, tag = "4")]
+    pub groups: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Hit {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    #[prost(message, optional, tag = "2")]
+    pub found: ::core::option::Option<::stratalog_api::v1::FoundRecord>,
+}
+/// Asks the leader of a group's shard about stored records that a search found.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Trace {
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "2")]
+    pub request: ::core::option::Option<::stratalog_api::v1::FindRequest>,
+    #[prost(uint64, tag = "3")]
+    pub topic_id: u64,
+    #[prost(message, repeated, tag = "4")]
+    pub records: ::prost::alloc::vec::Vec<::stratalog_api::v1::FoundRecord>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Traced {
+    /// In the order asked. Only their `groups` are set.
+    #[prost(message, repeated, tag = "1")]
+    pub records: ::prost::alloc::vec::Vec<::stratalog_api::v1::FoundRecord>,
 }

@@ -353,7 +353,8 @@ impl Node {
     }
 
     pub async fn ack(&self, request: v1::AckRequest) -> Result<v1::AckResponse, Error> {
-        let _room = match write_bytes(&request.produce) {
+        let replies = request.replies.iter().map(|reply| reply.value.len());
+        let _room = match write_bytes(&request.produce) + replies.sum::<usize>() {
             0 => None,
             bytes => Some(self.room_for(bytes).await),
         };

@@ -256,6 +256,11 @@ impl Leader {
         self.leadership.log()
     }
 
+    /// Resolves once what the steps so far sent to a topic is there, or after a while.
+    pub async fn relayed(&self, topic: u64) {
+        self.outbox.relayed(&[topic]).await;
+    }
+
     /// Resolves once every step so far is committed.
     pub async fn committed(&self) -> Result<(), Error> {
         self.leadership.barrier().await.map_err(deposed)

@@ -257,6 +257,12 @@ impl Call for v1::AckRequest {
             true => Ok(Vec::new()),
             false => Box::pin(node.outputs_for(&self.produce, leader.log())).await,
         };
+        let mut replies = None;
+        if !self.replies.is_empty() {
+            let parcel = Box::pin(node.parcel_of_replies(&self.replies)).await?;
+            node.check_room(leader.log(), parcel.batch.len())?;
+            replies = Some(parcel);
+        }
         let acked = leader.step(id, |live| {
             let mut parcels = match outputs {
                 Ok(parcels) => parcels,
@@ -266,13 +272,18 @@ impl Call for v1::AckRequest {
             let acked = live.group.ack(&self);
             if acked.as_ref().is_ok_and(|acked| acked.response.settled > 0) {
                 live.parcels.append(&mut parcels);
+                live.parcels.extend(replies.clone());
             }
             live.note_departure();
             acked
         })??;
         match acked.response.settled {
             0 => leader.confirmed().await?,
-            _ => leader.committed().await?,
+            _ => {
+                leader.committed().await?;
+                // A caller on this node need not wait for the relay.
+                replies.inspect(|parcel| node.replies.hand_over(&parcel.batch));
+            }
         }
         let Some(first) = acked.refused.first() else {
             return Ok(acked.response);

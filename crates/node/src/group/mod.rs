@@ -16,6 +16,7 @@ mod pins;
 mod scan;
 mod shard;
 mod subscription;
+mod trace;
 mod view;
 
 use std::sync::Arc;

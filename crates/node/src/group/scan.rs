@@ -1,10 +1,11 @@
-//! Scans, which run beside a partition and tell a group its records' key hashes and times.
+//! Scans, which run beside a partition and tell a group which records it takes, with their key hashes and times.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use stratalog_api::{Error, Records};
 use stratalog_engine::group::{ScanTicket, Source, key_hash};
+use stratalog_engine::routing::Filter;
 use stratalog_engine::stored::{Scan, Scanned, ScannedRun};
 use stratalog_raft::LogNumber;
 use stratalog_route::retry;
@@ -58,6 +59,7 @@ impl Call for Scan {
     async fn serve(self, node: Node) -> Result<Scanned, Error> {
         let mut reader = Reader::new(&node, log_scanned(&node, &self)?);
         let (mut runs, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut filter = self.filter.as_ref().map(Filter::new);
         let visit = reader.visit(self.from..self.to, true, |frame, part| {
             let (records, append_time_ms) = (frame.get(&part), frame.append_time_ms);
             bytes += records.len();
@@ -73,7 +75,7 @@ impl Call for Scan {
                     _ => runs.push(run),
                 }
             };
-            if self.select.is_none() && part.start >= self.ttl_end {
+            if self.select.is_none() && filter.is_none() && part.start >= self.ttl_end {
                 add(part.start, (part.end - part.start) as u32, None);
                 if self.keys {
                     keys.extend(Records::new(records).map(|record| key_hash(record.key())));
@@ -85,7 +87,7 @@ impl Call for Scan {
                     let owner = select.owner(record, self.partition, offset, append_time_ms);
                     owner == Some((&select.topic, &select.reader))
                 });
-                if is_selected {
+                if is_selected && filter.as_mut().is_none_or(|filter| filter.takes(record)) {
                     add(offset, 1, record.ttl_ms());
                     keys.extend(self.keys.then(|| key_hash(record.key())));
                 }

@@ -6,6 +6,7 @@
 
 mod checks;
 mod hold;
+mod search;
 mod timers;
 mod transactions;
 mod upkeep;

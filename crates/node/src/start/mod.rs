@@ -116,6 +116,7 @@ impl Node {
                 view: group::View::new(config.data_dir.join("view")),
                 intake: Default::default(),
                 backlogs: Default::default(),
+                replies: Default::default(),
                 status: watch::Sender::default(),
                 stop: Default::default(),
             }

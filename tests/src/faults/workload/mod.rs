@@ -7,6 +7,7 @@ mod groups;
 mod producers;
 mod readers;
 mod records;
+mod routing;
 mod transactions;
 mod value;
 
@@ -39,6 +40,10 @@ pub enum Workload {
     Timers,
     /// Half messages with checks, and atomic produces
     Transactions,
+    /// An exchange with three topics, and a fourth that is bound and unbound
+    FanOut,
+    /// Records with ids, each sent several times, straight and by the relay
+    Dedup,
 }
 
 impl Workload {
@@ -57,6 +62,8 @@ impl Workload {
             Workload::Levels => delays::prepare_levels(stage).await?.boxed(),
             Workload::Timers => delays::prepare_timers(stage).await?.boxed(),
             Workload::Transactions => transactions::prepare(stage).await?.boxed(),
+            Workload::FanOut => routing::prepare_fan_out(stage).await?.boxed(),
+            Workload::Dedup => routing::prepare_dedup(stage).await?.boxed(),
         })
     }
 }

@@ -22,6 +22,8 @@ const KEYS: u32 = 4;
 pub struct Source {
     pub stage: Stage,
     pub topic: String,
+    /// Instead of the topic.
+    pub exchange: String,
     pub delay_level: u32,
     pub writes: Vec<Write>,
     sequence: u64,
@@ -50,6 +52,7 @@ impl Source {
         Self {
             stage,
             topic: topic.into(),
+            exchange: String::new(),
             delay_level: 0,
             writes: Vec::new(),
             sequence: 0,
@@ -87,6 +90,7 @@ impl Source {
         self.sequence += 1;
         let request = v1::ProduceRequest {
             topic: self.topic.clone(),
+            exchange: self.exchange.clone(),
             batch: Batch::from_records(&records).into_field(),
             producer_id: self.stage.name.clone(),
             sequence: self.sequence,
@@ -205,7 +209,10 @@ impl Source {
 
     /// The Rust client, which sends on while earlier records are unanswered.
     pub async fn by_client(mut self) -> Result<Vec<Write>, Error> {
-        let producer = self.stage.client.producer(&self.topic).await?;
+        let producer = match self.exchange.as_str() {
+            "" => self.stage.client.producer(&self.topic).await?,
+            exchange => self.stage.client.publisher(exchange).await?,
+        };
         let target = Target::delay_level(self.delay_level);
         let mut receipts = Vec::new();
         let mut was_last = false;

@@ -9,6 +9,7 @@ mod hold;
 mod outcome;
 mod payloads;
 mod read;
+mod routing;
 mod transform;
 mod write;
 
@@ -63,6 +64,12 @@ enum Job {
     Latency(write::Single),
     /// Clear a group's backlog, acknowledging the records without using them
     Consume(read::Backlog),
+    /// Publish made-up records through an exchange as fast as it takes them
+    Publish(routing::Publish),
+    /// Send one request at a time to a worker that echoes it, and time each
+    Request(routing::Request),
+    /// Search a whole topic for a key that it does not have
+    Find(routing::Find),
     /// Write made-up records with a delay or in transactions, until they are in their topic
     Hold(hold::Held),
     /// Send made-up records at a steady pace, and time each from when it is due until it is read
@@ -73,7 +80,7 @@ enum Job {
 
 impl Job {
     async fn run(self, context: &Context, stop: &CancellationToken) -> Result<Outcome> {
-        if !matches!(self, Self::Latency(_)) {
+        if !matches!(self, Self::Latency(_) | Self::Request(_)) {
             return self.run_here(context, stop).await;
         }
         // With one write in flight, a second thread only adds wake-ups.
@@ -93,6 +100,9 @@ impl Job {
                 Self::Produce(job) => job.run(&client, &stop).await,
                 Self::Latency(job) => job.run(&client, &stop).await,
                 Self::Consume(job) => job.run(&client, &stop).await,
+                Self::Publish(job) => job.run(&client, &stop).await,
+                Self::Request(job) => job.run(&client, &stop).await,
+                Self::Find(job) => job.run(&client, &stop).await,
                 Self::Hold(job) => job.run(&client, &stop).await,
                 Self::Delivery(job) => job.run(&client, &stop).await,
                 Self::Transform(job) => job.run(&client, &stop).await,

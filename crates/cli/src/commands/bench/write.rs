@@ -14,7 +14,7 @@ use super::outcome::{Outcome, Waits};
 use super::payloads::{Payloads, STUCK_KEY};
 use crate::{output, parse};
 
-const RECORDS_PER_CLOCK_READ: u64 = 256;
+pub const RECORDS_PER_CLOCK_READ: u64 = 256;
 
 /// Which records to write, and how many.
 #[derive(Clone, clap::Args)]

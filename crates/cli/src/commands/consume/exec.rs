@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use stratalog_api::limits::RECORD_BYTES;
 use stratalog_client::{Message, Verdict, v1};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{ChildStderr, Command};
+use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio_util::sync::CancellationToken;
 
 use super::member::Member;
@@ -51,6 +52,9 @@ pub async fn run(script: &str, member: &Member<'_>, server: &str) -> Result<()> 
             command
                 .env("STRATALOG_GROUP", &member.request.group)
                 .env("STRATALOG_SERVER", server);
+            if member.args.reply && message.record().reply_to().is_some() {
+                command.stdout(Stdio::piped());
+            }
             let verdict = judge(command, &message).await;
             member.at_work.send_modify(|records| *records -= 1);
             verdict
@@ -116,9 +120,16 @@ fn set(command: &mut Command, name: &str, value: Option<&[u8]>) {
 
 async fn judge(command: Command, message: &Message) -> Verdict {
     let (code, error) = match finish(command, message.record().value()).await {
-        Ok((status, _)) if status.success() => return Verdict::Done,
-        Ok((status, last_line)) if last_line.is_empty() => (status.code(), status.to_string()),
-        Ok((status, last_line)) => (status.code(), format!("{last_line} ({status})")),
+        Ok((status, _, None)) if status.success() => return Verdict::Done,
+        Ok((status, _, Some(reply))) if status.success() => match reply.len() > RECORD_BYTES {
+            true => (
+                Some(REJECT),
+                "the reply is over 3 MiB, the limit for a record".to_owned(),
+            ),
+            false => return Verdict::Reply(reply.into()),
+        },
+        Ok((status, last_line, _)) if last_line.is_empty() => (status.code(), status.to_string()),
+        Ok((status, last_line, _)) => (status.code(), format!("{last_line} ({status})")),
         Err(error) => (None, format!("cannot run the command: {error}")),
     };
     let rejected = code == Some(REJECT);
@@ -137,15 +148,20 @@ async fn judge(command: Command, message: &Message) -> Verdict {
     }
 }
 
-/// Runs the command, and returns how it ended and the last line of its standard error.
+/// Runs the command, and returns how it ended, the last line of its standard error, and its
+/// standard output if that is piped and it succeeded.
 async fn finish(
     mut command: Command,
     input: &[u8],
-) -> io::Result<(std::process::ExitStatus, String)> {
+) -> io::Result<(std::process::ExitStatus, String, Option<Vec<u8>>)> {
     let mut child = command.spawn()?;
     let mut stdin = child.stdin.take().expect("standard input is piped");
     let stderr = child.stderr.take().expect("standard error is piped");
     let tail = tokio::spawn(pass_through(stderr));
+    let reply = child
+        .stdout
+        .take()
+        .map(|stdout| tokio::spawn(read_reply(stdout)));
     let feed = async move {
         // A command need not read its input.
         let _ = stdin.write_all(input).await;
@@ -157,7 +173,11 @@ async fn finish(
         never = feed => never,
     };
     if status.success() {
-        return Ok((status, String::new()));
+        let reply = match reply {
+            Some(reply) => Some(reply.await??),
+            None => None,
+        };
+        return Ok((status, String::new(), reply));
     }
     let tail = tokio::time::timeout(LAST_WORDS, tail).await;
     let tail = tail.ok().and_then(Result::ok).unwrap_or_default();
@@ -165,7 +185,19 @@ async fn finish(
     Ok((
         status,
         tail.trim().lines().last().unwrap_or_default().to_owned(),
+        None,
     ))
+}
+
+/// Keeps one byte more than a reply can have, and lets the command print the rest.
+async fn read_reply(mut stdout: ChildStdout) -> io::Result<Vec<u8>> {
+    let mut reply = Vec::new();
+    (&mut stdout)
+        .take(RECORD_BYTES as u64 + 1)
+        .read_to_end(&mut reply)
+        .await?;
+    tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await?;
+    Ok(reply)
 }
 
 /// Copies the command's standard error to this process's, and returns its end.

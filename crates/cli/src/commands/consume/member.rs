@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::Args;
 use super::printer::Printer;
-use crate::commands::group::mode_name;
+use crate::commands::group::{filter_text, mode_name};
 use crate::record_json::Origin;
 use crate::{output, signal};
 
@@ -45,9 +45,17 @@ impl<'a> Member<'a> {
         let asked_mode = args.mode.map(GroupMode::from);
         let (mut mode, mut ephemeral) = (asked_mode.unwrap_or_default(), args.ephemeral);
         if let Some(existing) = existing {
-            (mode, ephemeral) = (
-                existing.settings.unwrap_or_default().mode(),
-                existing.ephemeral,
+            let settings = existing.settings.unwrap_or_default();
+            (mode, ephemeral) = (settings.mode(), existing.ephemeral);
+            let filter = filter_text(settings.filter.as_ref());
+            ensure!(
+                (args.filter.to_filter()).is_none_or(|asked| filter_text(Some(&asked)) == filter),
+                "group {group} takes {}: drop the filter, or use `stratalog group alter`",
+                if filter.is_empty() {
+                    "everything"
+                } else {
+                    &filter
+                }
             );
             if let Some(asked) = asked_mode.filter(|&asked| asked != mode) {
                 let (mode, asked) = (mode_name(mode), mode_name(asked));
@@ -89,6 +97,7 @@ impl<'a> Member<'a> {
             create: Some(v1::NewGroup {
                 settings: Some(v1::GroupSettings {
                     mode: asked_mode.unwrap_or_default().into(),
+                    filter: args.filter.to_filter(),
                     ..Default::default()
                 }),
                 from: args.from,

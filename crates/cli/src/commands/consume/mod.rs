@@ -8,10 +8,10 @@ mod read;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use stratalog_api::v1;
 
-use super::group::Mode;
+use super::group::{FilterFlags, Mode};
 use crate::context::Context;
 use crate::parse;
 use member::Member;
@@ -94,6 +94,13 @@ pub struct Args {
     /// How many commands run at once. An ordered group runs one for each partition at most
     #[arg(long, value_name = "N", default_value = "1", requires = "exec", help_heading = IN_A_GROUP)]
     concurrency: NonZeroU16,
+
+    /// Answer each record that `request` sent with what the command prints
+    #[arg(long, requires = "exec", help_heading = IN_A_GROUP)]
+    reply: bool,
+
+    #[command(flatten)]
+    filter: FilterFlags,
 }
 
 impl Args {
@@ -107,6 +114,10 @@ impl Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
+    ensure!(
+        args.group.is_some() || args.filter.to_filter().is_none(),
+        "a filter belongs to a group: add --group, and --ephemeral if it should leave nothing behind"
+    );
     let client = context.connect().await?;
     let mut printer = Printer::new(context.output, args.key_separator.clone());
     let Some(group) = &args.group else {

@@ -1,6 +1,7 @@
 //! `stratalog group`: creates, shows, changes, moves and deletes groups of consumers.
 
 mod describe;
+mod filter;
 mod settings;
 
 use anyhow::Result;
@@ -10,6 +11,7 @@ use stratalog_api::v1;
 use crate::context::Context;
 use crate::output::{self, Table};
 use crate::parse;
+pub use filter::{FilterFlags, filter_text};
 use settings::Settings;
 pub use settings::{Mode, mode_name};
 
@@ -43,7 +45,13 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Create(args) => create(args, context).await,
         Command::List(args) => list(args, context).await,
         Command::Describe(args) => describe::run(args, context).await,
-        Command::Alter(args) => alter("altered", args.name, args.settings.into(), context).await,
+        Command::Alter(args) => {
+            let settings = v1::GroupSettings {
+                filter: (args.filter.to_filter()).or(args.no_filter.then(v1::Filter::default)),
+                ..args.settings.into()
+            };
+            alter("altered", args.name, settings, context).await
+        }
         Command::Seek(args) => seek(args, context).await,
         Command::Pause { name } => alter("paused", name, paused(true), context).await,
         Command::Resume { name } => alter("resumed", name, paused(false), context).await,
@@ -87,13 +95,19 @@ pub struct Create {
     /// Succeed, and change nothing, if the group exists
     #[arg(long)]
     if_not_exists: bool,
+
+    #[command(flatten)]
+    filter: FilterFlags,
 }
 
 async fn create(args: Create, context: &Context) -> Result<()> {
     let request = v1::CreateGroupRequest {
         name: args.name,
         topics: args.topics,
-        settings: Some(args.settings.into()),
+        settings: Some(v1::GroupSettings {
+            filter: args.filter.to_filter(),
+            ..args.settings.into()
+        }),
         from: args.from,
         ephemeral: args.ephemeral,
         if_not_exists: args.if_not_exists,
@@ -149,7 +163,7 @@ async fn list(args: List, context: &Context) -> Result<()> {
 /// Change a group's settings. It keeps its positions and its consumers
 #[derive(clap::Args)]
 #[command(
-    mut_group("Settings", |settings| settings.required(true)),
+    mut_group("Settings", |settings| settings.required(true).args(["filter", "filter_header", "no_filter"])),
     after_help = "Examples:
   stratalog group alter billing --mode keyed
   stratalog group alter billing --max-backlog 100000 --overflow dead-letter"
@@ -159,6 +173,13 @@ pub struct Alter {
 
     #[command(flatten)]
     settings: Settings,
+
+    #[command(flatten)]
+    filter: FilterFlags,
+
+    /// Take every record from now on
+    #[arg(long, conflicts_with = "FilterFlags")]
+    no_filter: bool,
 }
 
 async fn alter(

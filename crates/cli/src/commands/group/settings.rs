@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use stratalog_api::v1;
 
+use super::filter::{self, filter_text};
 use crate::output::{self, Table};
 use crate::parse;
 
@@ -94,6 +95,7 @@ impl From<Settings> for v1::GroupSettings {
             max_backlog: flags.max_backlog,
             overflow: overflow.into(),
             paused: None,
+            filter: None,
         }
     }
 }
@@ -136,6 +138,7 @@ pub fn to_json(group: &v1::Group) -> Value {
         "ttl_ms": limit(settings.ttl_ms()),
         "max_backlog": limit(settings.max_backlog()),
         "overflow": overflow_name(settings.overflow()),
+        "filter": filter::to_json(settings.filter.as_ref()),
     })
 }
 
@@ -174,6 +177,7 @@ pub fn to_table(group: &v1::Group) -> Table {
             &"ttl",
             &output::list(limit(settings.ttl_ms()).map(output::duration)),
         ])
-        .row([&"max-backlog", &output::list(backlog)]);
+        .row([&"max-backlog", &output::list(backlog)])
+        .row([&"filter", &filter_text(settings.filter.as_ref())]);
     table
 }
