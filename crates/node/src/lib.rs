@@ -68,6 +68,7 @@ pub struct Core {
     intake: produce::Intake,
     backlogs: outbox::Backlogs,
     replies: request::Replies,
+    ticker: outbox::Ticker,
     status: watch::Sender<Status>,
     stop: CancellationToken,
 }

@@ -8,6 +8,7 @@
 mod backlog;
 mod items;
 mod relay;
+mod ticker;
 mod writes;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use backlog::Backlogs;
 pub(crate) use items::{items_at, items_of};
+pub(crate) use ticker::Ticker;
 pub(crate) use writes::{
     DELAY, HELD, UNDELIVERABLE, Wait, check_id, defer, digest_of, write_bytes, writes_of,
 };

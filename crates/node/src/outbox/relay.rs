@@ -316,10 +316,4 @@ impl Node {
         };
         self.ask_leader(log, give_up, call).await
     }
-
-    /// Sleeps until the cluster's clock shows `time_ms`, or for less, since that clock can step.
-    pub(crate) async fn sleep_towards(&self, time_ms: u64) {
-        let left = Duration::from_millis(time_ms.saturating_sub(self.now_ms()));
-        sleep(left.min(Duration::from_millis(500))).await;
-    }
 }

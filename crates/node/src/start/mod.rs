@@ -117,6 +117,7 @@ impl Node {
                 intake: Default::default(),
                 backlogs: Default::default(),
                 replies: Default::default(),
+                ticker: Default::default(),
                 status: watch::Sender::default(),
                 stop: Default::default(),
             }

@@ -31,7 +31,11 @@ impl Clock {
 
     /// Unix time in milliseconds. It steps, either way, when a majority's clocks do.
     pub fn now_ms(&self) -> u64 {
-        (self.origin.elapsed().as_micros() as i64 + self.offset.load(Relaxed)) as u64 / 1000
+        self.now_us() / 1000
+    }
+
+    pub fn now_us(&self) -> u64 {
+        (self.origin.elapsed().as_micros() as i64 + self.offset.load(Relaxed)) as u64
     }
 
     /// The offset of a wall clock that reads `wall_us` now.
