@@ -35,6 +35,8 @@ BROKER: Properties = {
     "replica.fetch.max.bytes": 4 * MIB,
     "group.share.partition.max.record.locks": 10_000,
     "group.share.max.partition.max.record.locks": 10_000,
+    # Each transaction would wait 20 ms for the one before it to close.
+    "add.partitions.to.txn.retry.backoff.ms": 1,
     # These shorten the waits between runs.
     "group.initial.rebalance.delay.ms": 0,
     "group.share.heartbeat.interval.ms": 200,

@@ -74,5 +74,7 @@ class Stratalog(Cluster):
             job = [action, f"--server={LOOPBACK}:{self.nodes[0].port}", *flags(options)]
             result: Result = json.loads(run([*install.python_stub_driver(), *job]))
         else:
-            result = self.ask("bench", action, *flags(options))
+            # Setting millions of timers takes minutes, and a job that is stuck ends by itself.
+            command = self.command("-o", "json", "bench", action, *flags(options))
+            result = json.loads(run(command, timeout=None))
         return result

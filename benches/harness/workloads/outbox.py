@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..processes import Usage
-from ..scenario import OURS, Reading, Row, Scenario, Session, bulk, check, reading, writing
+from ..scenario import OURS, Metrics, Reading, Row, Scenario, Session, bulk, check, reading, writing
 from ..systems.cluster import Options, Shape
 from .cluster import crash
 from .streams import DEFAULTS, FEW_PARTITIONS, PLAIN_PRODUCE
@@ -30,15 +30,20 @@ def held(workload: str, session: Session) -> Iterator[Reading]:
 
 
 def transform(session: Session) -> Iterator[Reading]:
-    while True:
+    def copy(records: int, batch: int) -> Metrics:
         with session.topic(FEW_PARTITIONS) as source, session.topic(FEW_PARTITIONS) as output:
-            records = session.scaled(COPIED[session.system])
-            written = session.drive("produce", bulk(source, 100, records))
-            options = reading(source, written, output_topic=output, batch_records=1000)
+            written = session.drive("produce", bulk(source, 100, session.scaled(records)))
+            options = reading(source, written, output_topic=output, batch_records=batch)
             copied, metrics = session.rate("ack-and-produce", "transform", options)
             check(copied, written)
             session.read_back(output, written)
-        yield {"ack-and-produce": metrics}
+        return metrics
+
+    if session.cluster.warm_up_runs:
+        # Small transactions warm up their code soonest.
+        copy(30_000, batch=10)
+    while True:
+        yield {"ack-and-produce": copy(COPIED[session.system], batch=1000)}
 
 
 def pending(millions: int, session: Session) -> Iterator[Reading]:
