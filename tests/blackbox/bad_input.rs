@@ -98,7 +98,7 @@ fn bad_names_numbers_and_positions_are_refused() {
         ("topic delete __delay --yes", "the broker's own"),
         ("produce ordres v", "did you mean orders"),
         ("produce orders v -p 2", "no partition 2"),
-        ("produce __delay v", "the broker's own"),
+        ("produce __delay v", "only the broker"),
         ("consume ordres", "did you mean orders"),
         ("consume orders -p 2", "no partition 2"),
         ("consume orders -p 0 --from 2", "offset 2"),
