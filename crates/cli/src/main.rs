@@ -3,9 +3,6 @@
 //! Data goes to standard output and messages to standard error. The exit code is 0 for success,
 //! 1 for a failure and 2 for a wrong command line.
 
-// Laying out the node's nested futures goes deeper than the default.
-#![recursion_limit = "256"]
-
 mod commands;
 mod context;
 mod escape;

@@ -14,6 +14,7 @@ mod transactions;
 use std::future::Future;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::v1::cluster_service_server::ClusterServiceServer;
 use stratalog_api::v1::exchange_service_server::ExchangeServiceServer;
@@ -65,6 +66,7 @@ impl Front {
     }
 }
 
+type Served = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 type Reply<T> = Result<Response<T>, Status>;
 
 fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
@@ -72,11 +74,16 @@ fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
 }
 
 /// Serves `node` until `stop` is cancelled.
-pub async fn serve(
+pub fn serve(
     node: Node,
     listener: TcpListener,
     stop: CancellationToken,
-) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+) -> BoxFuture<'static, Served> {
+    // Boxed, or every service would be compiled again in the crate that polls it.
+    Box::pin(run(node, listener, stop))
+}
+
+async fn run(node: Node, listener: TcpListener, stop: CancellationToken) -> Served {
     let front = Front {
         node: node.clone(),
         stop: stop.clone(),

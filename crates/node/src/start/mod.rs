@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use prost::Message;
 use stratalog_engine::catalog::Catalog;
@@ -56,7 +57,15 @@ pub enum StartError {
 impl Node {
     /// Opens the data directory and enters the cluster. A node that has none yet waits here for
     /// its peers; one that has returns at once, and is [`Node::ready`] when a majority is up.
-    pub async fn start(
+    pub fn start(
+        config: Config,
+        peer_listener: std::net::TcpListener,
+    ) -> BoxFuture<'static, Result<Node, StartError>> {
+        // Boxed, or the whole node would be compiled again in the crate that polls it.
+        Node::open(config, peer_listener).boxed()
+    }
+
+    async fn open(
         config: Config,
         peer_listener: std::net::TcpListener,
     ) -> Result<Node, StartError> {
