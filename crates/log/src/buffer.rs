@@ -1,18 +1,14 @@
 //! Memory for direct I/O, and reading a file through it.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use bytes::Bytes;
 use memmap2::{Advice, MmapMut};
-use parking_lot::Mutex;
 
 use crate::Error;
 use crate::disk::{BLOCK, File};
 
 const SMALL: usize = 128 << 10;
-const POOL_BUFFERS: usize = 24;
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
+const HUGE_PAGE: usize = 2 << 20;
 const READ_AHEAD: u64 = 2 << 20;
 
 /// A mapping of its own, so it is aligned, and dropping it gives the memory back.
@@ -35,23 +31,6 @@ impl Aligned {
     }
 }
 
-/// Lets the store's buffers have huge pages in a process whose allocator has turned them off.
-pub fn allow_huge_pages() {
-    const EXCEPT_ADVISED: libc::c_ulong = 1 << 1;
-    let disable = |off: libc::c_ulong, flags: libc::c_ulong| {
-        let unused: libc::c_ulong = 0;
-        #[allow(unsafe_code)]
-        // SAFETY: this option takes only numbers, and changes no memory's content.
-        unsafe {
-            libc::prctl(libc::PR_SET_THP_DISABLE, off, flags, unused, unused)
-        }
-    };
-    // Older kernels know only on and off.
-    if disable(1, EXCEPT_ADVISED) != 0 {
-        disable(0, 0);
-    }
-}
-
 fn allocate(len: usize) -> std::io::Result<MmapMut> {
     if len <= SMALL {
         return MmapMut::map_anon(SMALL);
@@ -61,61 +40,6 @@ fn allocate(len: usize) -> std::io::Result<MmapMut> {
     // measured five times the write rate.
     _ = memory.advise(Advice::HugePage);
     Ok(memory)
-}
-
-/// A bounded number of buffers that direct reads fill and hand out, and that are used again.
-#[derive(Default)]
-pub(crate) struct Pool(Mutex<Stock>);
-
-#[derive(Default)]
-struct Stock {
-    spare: Vec<Aligned>,
-    lent: usize,
-}
-
-struct Loan {
-    pool: Arc<Pool>,
-    buffer: Aligned,
-}
-
-impl Pool {
-    /// At most `len` bytes from `at`, the start of a block. `None` if no buffer is free, or the
-    /// read fails.
-    pub fn read(self: &Arc<Pool>, file: &File, at: u64, len: usize) -> Option<Bytes> {
-        let mut stock = self.0.lock();
-        if stock.lent == POOL_BUFFERS || len > 2 * HUGE_PAGE {
-            return None;
-        }
-        stock.lent += 1;
-        let mut loan = Loan {
-            pool: self.clone(),
-            buffer: stock.spare.pop().unwrap_or_default(),
-        };
-        drop(stock);
-        let read = file
-            .read(at, loan.buffer.get(len.next_multiple_of(BLOCK)).ok()?)
-            .ok()?;
-        Some(Bytes::from_owner(loan).slice(..read))
-    }
-
-    pub fn free_memory(&self) {
-        let spare = std::mem::take(&mut self.0.lock().spare);
-        drop(spare);
-    }
-}
-
-impl AsRef<[u8]> for Loan {
-    fn as_ref(&self) -> &[u8] {
-        self.buffer.0.as_deref().unwrap_or_default()
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        let mut stock = self.pool.0.lock();
-        stock.lent -= 1;
-        stock.spare.push(std::mem::take(&mut self.buffer));
-    }
 }
 
 /// Reads a file from front to back in large pieces.

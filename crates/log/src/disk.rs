@@ -5,6 +5,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -331,6 +332,16 @@ impl File {
                 result => Ok(result?),
             },
         )
+    }
+
+    /// Sends the written pages to the device without waiting. It promises nothing, and the next
+    /// sync reports any failure.
+    pub fn start_writeback(&self) {
+        #[allow(unsafe_code)]
+        // SAFETY: the call takes only numbers, and the descriptor is open.
+        unsafe {
+            libc::sync_file_range(self.file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE)
+        };
     }
 
     pub fn sync(&self) -> Result<(), Error> {

@@ -11,18 +11,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::contents::bytes_of;
-use crate::disk::Access;
+
 use crate::queue::Queue;
 use crate::segment::{self, Segment};
 use crate::shared::{CachedRun, RETRY_AFTER, Shared};
 use crate::slot::{Commit, Live, Slot, Writing};
-use crate::writer::{self, Writer};
+use crate::writer::{self, Route, Writer};
 use crate::{Error, Frame, LogId, read};
 
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
 
 /// A round takes no further log once it has written this much.
-const ROUND_BYTES: u64 = 16 << 20;
+const ROUND_BYTES: u64 = 8 << 20;
 
 pub(crate) enum Behind {
     Log(Arc<Slot>),
@@ -91,7 +91,7 @@ pub(crate) fn write_behind(
 }
 
 /// After an error nothing is lost: the frames stay in the tail, and go through the journal.
-/// Only the bulk thread holds the locks of several logs.
+/// Only bulk rounds hold the locks of several logs, and a log is in one round at a time.
 fn flush(
     shared: &Shared,
     slots: &[Arc<Slot>],
@@ -190,12 +190,12 @@ impl Plan {
             last.end = read::measure(shared, log, last)?;
             (last.unmeasured, last.journalled) = (false, false);
         }
-        let access = if self.commit.is_some() {
-            Access::WRITE_DIRECT
+        let route = if self.commit.is_some() {
+            Route::Urgent
         } else {
-            Access::WRITE
+            Route::Lazy
         };
-        writer.append(shared, log, &mut self.segments, &self.frames, access)
+        writer.append(shared, log, &mut self.segments, &self.frames, route)
     }
 
     /// Puts the segments, which are synced, in the commit in place of its frames.

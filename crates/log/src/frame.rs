@@ -202,11 +202,6 @@ impl Header {
 
     /// Verifies the header at the front of `bytes`, and that the whole frame is there.
     pub fn read(bytes: &[u8]) -> Result<Header, Flaw> {
-        Header::read_within(bytes, bytes.len())
-    }
-
-    /// The same, given only the start of the `room` bytes that the frame must fit in.
-    pub fn read_within(bytes: &[u8], room: usize) -> Result<Header, Flaw> {
         let mut from = bytes.get(..HEADER_LEN).ok_or(Flaw::Short)?;
         let checksum = from.get_u32_le();
         let header = Header {
@@ -228,7 +223,7 @@ impl Header {
             },
             encoding: from.get_u8(),
         };
-        if room < header.frame_len() || bytes.len() < HEADER_LEN + header.meta_len {
+        if bytes.len() < header.frame_len() {
             return Err(Flaw::Short);
         }
         if crc32fast::hash(&bytes[4..HEADER_LEN + header.meta_len]) != checksum {

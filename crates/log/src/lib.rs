@@ -11,7 +11,6 @@ mod chores;
 mod codec;
 mod commit;
 mod contents;
-mod cursor;
 mod delta;
 mod disk;
 mod error;
@@ -40,7 +39,6 @@ mod store;
 mod tests;
 mod writer;
 
-pub use buffer::allow_huge_pages;
 pub use error::{Done, Error};
 pub use frame::{Body, Frame, FrameKind};
 pub use ids::{EntryId, LogId, LogIndex, Offset, Vote};

@@ -93,6 +93,8 @@ impl Map {
         // the bytes of a frame that a reader can find. Only those bytes are read.
         let map = unsafe { MmapOptions::new().len(room).map(file.as_std()) };
         let map = Arc::new(map.map_err(|cause| disk.error("map", &name, &cause))?);
+        // Cold bytes then come in large pieces, at a fraction of the CPU.
+        _ = map.advise(Advice::HugePage);
         let bytes = Bytes::from_owner(Owner(map.clone()));
         Ok(Map { map, bytes })
     }

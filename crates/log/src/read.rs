@@ -3,16 +3,20 @@
 
 use std::cell::Cell;
 
+use bytes::Bytes;
+
 use crate::contents::Contents;
-use crate::cursor::{Cursor, SEEK_WINDOW, Span};
-use crate::frame::{HEADER_LEN, Header};
-use crate::segment::{Mark, Segment};
+use crate::disk::LogFile;
+use crate::frame::{Flaw, HEADER_LEN, Header};
+use crate::maps::Map;
+use crate::segment::{MARK_SPACING, Mark, Segment};
 use crate::shared::Shared;
 use crate::slot::{Live, Slot};
 use crate::{Error, Frame, LogId, LogIndex, Offset};
 
-/// A smaller read is not worth a buffer of its own.
-const LEAST_STREAMED: u64 = 128 << 10;
+/// How much of a segment is brought in at once while looking for a frame, and at most.
+const SEEK_WINDOW: usize = 16 << 10;
+const MAX_WINDOW: usize = 4 << 20;
 
 /// The first frame that a read wants.
 #[derive(Clone, Copy)]
@@ -73,7 +77,7 @@ enum Step {
 /// Where a walk goes on.
 enum Source {
     Tail(usize),
-    Segment(Span),
+    Segment { number: u64, from: Mark, end: Mark },
 }
 
 impl<'a> Walk<'a> {
@@ -137,15 +141,11 @@ impl<'a> Walk<'a> {
         match tail_start {
             _ if from.index >= self.until => done,
             Some(start) if start <= from.index => Source::Tail(0),
-            _ => {
-                let size = (segment.end.position - from.position).min(self.room as u64);
-                let stream_from =
-                    (self.query.bodies && size >= LEAST_STREAMED).then_some(segment.untouched_from);
-                Source::Segment(Span {
-                    stream_from,
-                    ..Span::of(segment, from)
-                })
-            }
+            _ => Source::Segment {
+                number: segment.number,
+                from,
+                end: segment.end,
+            },
         }
     }
 
@@ -162,7 +162,7 @@ impl<'a> Walk<'a> {
 
     /// False if the walk is over.
     fn through_segment(&mut self, cursor: &mut Cursor) -> Result<bool, Error> {
-        while cursor.at.index < cursor.span.end.index {
+        while cursor.at.index < cursor.end.index {
             if cursor.at.index >= self.until || (self.room < HEADER_LEN && !self.frames.is_empty())
             {
                 return Ok(false);
@@ -205,6 +205,115 @@ fn search_tail(contents: &Contents, seek: Seek) -> Option<usize> {
     found
 }
 
+/// A place in a mapped segment.
+struct Cursor {
+    log: LogId,
+    number: u64,
+    map: Map,
+    at: Mark,
+    end: Mark,
+    /// The map has been brought in from `at` up to here.
+    loaded: usize,
+    last_mark: u64,
+    /// Places worth remembering.
+    learnt: Vec<Mark>,
+}
+
+impl Cursor {
+    fn open(
+        shared: &Shared,
+        log: LogId,
+        number: u64,
+        at: Mark,
+        end: Mark,
+    ) -> Result<Cursor, Error> {
+        shared.note_activity();
+        Ok(Cursor {
+            log,
+            number,
+            map: shared.maps.get(&shared.disk, log, number, end.position)?,
+            at,
+            end,
+            loaded: 0,
+            last_mark: at.position,
+            learnt: Vec::new(),
+        })
+    }
+
+    fn damaged(&self, why: impl std::fmt::Display) -> Error {
+        let name = LogFile::Segment(self.log, self.number).name();
+        let Mark {
+            index, position, ..
+        } = self.at;
+        let detail = format!("frame {index} at byte {position} of {name}: {why}");
+        Error::Damaged {
+            log: self.log,
+            detail,
+        }
+    }
+
+    /// Brings in the next `len` bytes, and if that takes a system call then `ahead` more.
+    fn load(&mut self, len: usize, ahead: usize) -> Result<(), Error> {
+        let (start, limit) = (self.at.position as usize, self.end.position as usize);
+        let needed = limit.min(start + len);
+        if needed <= self.loaded {
+            return Ok(());
+        }
+        let (start, wanted) = (
+            start.max(self.loaded),
+            limit.min(needed + ahead.min(MAX_WINDOW)),
+        );
+        let load = |end: usize| self.map.load(start..end).map(|()| end);
+        self.loaded =
+            load(wanted)
+                .or_else(|_| load(needed))
+                .map_err(|cause| match cause.kind() {
+                    std::io::ErrorKind::OutOfMemory => {
+                        Error::Io(format!("cannot read log {}: {cause}", self.log))
+                    }
+                    _ => self.damaged("the file ends early or the disk cannot read it"),
+                })?;
+        Ok(())
+    }
+
+    fn header(&mut self) -> Result<Header, Error> {
+        let rest = self.at.position as usize..self.end.position as usize;
+        self.load(HEADER_LEN, SEEK_WINDOW)?;
+        self.load(
+            Header::checked_len(&self.map.bytes[rest.clone()]),
+            SEEK_WINDOW,
+        )?;
+        match Header::read(&self.map.bytes[rest]) {
+            Ok(header) if header.id.index == self.at.index => Ok(header),
+            Ok(_) => Err(self.damaged(Flaw::Header)),
+            Err(flaw) => Err(self.damaged(flaw)),
+        }
+    }
+
+    fn frame(&mut self, header: &Header, ahead: usize) -> Result<Frame, Error> {
+        self.load(header.frame_len(), ahead)?;
+        let frame = header.frame(&self.map.bytes, self.at.position as usize);
+        frame.map_err(|flaw| self.damaged(flaw))
+    }
+
+    fn frame_without_body(&self, header: &Header) -> Frame {
+        let frame = header.frame_without_body(&self.map.bytes, self.at.position as usize);
+        // A machine may keep the meta, and a map keeps its file's space.
+        Frame {
+            meta: Bytes::copy_from_slice(&frame.meta),
+            ..frame
+        }
+    }
+
+    fn advance(&mut self, header: &Header) {
+        if self.at.position - self.last_mark >= MARK_SPACING {
+            self.last_mark = self.at.position;
+            self.learnt.push(self.at.at(header));
+        }
+        self.at = self.at.after(header);
+    }
+}
+
 /// Answers from memory, if that is where the answer is.
 pub(crate) fn cached(slot: &Slot, query: Query) -> Option<Vec<Frame>> {
     let live = slot.live.lock();
@@ -240,16 +349,16 @@ fn attempt(
     let mut walk = Walk::new(query, &live, observer);
     let mut seek = query.from;
     while live.epoch == epoch {
-        let span = match walk.locate(&live.contents, seek) {
-            Source::Segment(span) => span,
+        let (number, from, end) = match walk.locate(&live.contents, seek) {
+            Source::Segment { number, from, end } => (number, from, end),
             Source::Tail(at) => {
                 walk.through_tail(&live.contents, at);
                 return Ok(Some(walk.frames));
             }
         };
         drop(live);
-        let walked = Cursor::open(shared, slot.log, span)
-            .and_then(|mut cursor| Ok((walk.through_segment(&mut cursor)?, cursor.finish())));
+        let walked = Cursor::open(shared, slot.log, number, from, end)
+            .and_then(|mut cursor| Ok((walk.through_segment(&mut cursor)?, cursor.learnt)));
         let (more, learnt) = match walked {
             Err(damage @ Error::Damaged { .. })
                 if !shared.report_damage(slot, &damage, |live| live.epoch == epoch) =>
@@ -263,20 +372,15 @@ fn attempt(
             walked => walked?,
         };
         live = slot.live.lock();
-        if let Some(segment) = live.contents.segment_mut(span.number) {
-            if query.bodies
-                && let Some(stop) = learnt.last()
-            {
-                segment.untouched_from = segment.untouched_from.max(stop.position);
-            }
+        if let Some(segment) = live.contents.segment_mut(number) {
             learnt.into_iter().for_each(|mark| segment.learn(mark));
         }
         if !more {
             return Ok((live.epoch == epoch).then_some(walk.frames));
         }
         // The segment may have grown meanwhile, and the walk must not repeat a frame.
-        seek = Seek::Index(span.end.index);
-        walk.lowest = walk.lowest.max(span.end.index);
+        seek = Seek::Index(end.index);
+        walk.lowest = walk.lowest.max(end.index);
     }
     Ok(None)
 }
@@ -338,7 +442,7 @@ pub(crate) fn offset_keeping(
 /// Finds where a truncated segment's last frame ends.
 pub(crate) fn measure(shared: &Shared, log: LogId, segment: &Segment) -> Result<Mark, Error> {
     let from = segment.marks[segment.marks.len() - 1];
-    let mut cursor = Cursor::open(shared, log, Span::of(segment, from))?;
+    let mut cursor = Cursor::open(shared, log, segment.number, from, segment.end)?;
     while cursor.at.index < segment.end.index {
         let header = cursor.header()?;
         cursor.advance(&header);

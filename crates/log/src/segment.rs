@@ -71,8 +71,6 @@ pub(crate) struct Segment {
     pub marks: Vec<Mark>,
     /// How much of the file is durable; at 0, not even its name is.
     pub synced: u64,
-    /// From here on it is unlikely to be in the page cache: nobody has read it, or written it there.
-    pub untouched_from: u64,
     /// Whether replaying the journal would find the segment as it is now.
     pub journalled: bool,
 }
@@ -172,9 +170,8 @@ impl Segment {
         let at = self
             .marks
             .partition_point(|known| known.position < mark.position);
-        let close = |known: &Mark| known.position.abs_diff(mark.position) < MARK_SPACING / 2;
-        if at > 0 && mark.index < self.end.index && !self.marks[at - 1..].iter().take(2).any(close)
-        {
+        let close = |known: &Mark| known.position - mark.position < MARK_SPACING / 2;
+        if at > 0 && mark.index < self.end.index && !self.marks.get(at).is_some_and(close) {
             self.marks.insert(at, mark);
         }
     }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::buffer::Pool;
 use crate::chores::Chore;
 use crate::disk::Disk;
 use crate::flush::Behind;
@@ -32,7 +31,6 @@ pub(crate) struct Shared {
     pub disk: Disk,
     pub space: Space,
     pub maps: Maps,
-    pub read_buffers: Arc<Pool>,
     pub journal: Mutex<Journal>,
     pub slots: Mutex<HashMap<LogId, Arc<Slot>>>,
     pub next_sequence: AtomicU64,

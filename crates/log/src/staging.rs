@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::contents::check_follows;
-use crate::disk::{Access, LogFile};
+use crate::disk::LogFile;
 use crate::segment::Segment;
 use crate::shared::Shared;
-use crate::writer::{self, Writer};
+use crate::writer::{self, Route, Writer};
 use crate::{EntryId, Error, Frame, LogId, chores};
 
 /// Frames that no reader sees until [`crate::Log::replace`]. A drop or a crash discards them.
@@ -57,13 +57,9 @@ impl Staging {
                 self.log
             )));
         }
-        let written = self.writer.append(
-            shared,
-            self.log,
-            &mut self.segments,
-            &all,
-            Access::WRITE_DIRECT,
-        );
+        let written = self
+            .writer
+            .append(shared, self.log, &mut self.segments, &all, Route::Direct);
         written.inspect_err(|error| shared.react(error))?;
         self.unwritten.clear();
         Ok(())

@@ -39,7 +39,14 @@ struct Worker {
     stop: fn(&Shared),
 }
 
-static WORKERS: [Worker; 6] = [
+/// Two run, so that one copies while the other waits for the disk.
+const BULK: Worker = Worker {
+    name: "log-bulk",
+    run: flush::run_bulk,
+    stop: |shared| shared.bulk_writes.close(),
+};
+
+static WORKERS: [Worker; 7] = [
     Worker {
         name: "log-scrub",
         run: scrub::run,
@@ -50,11 +57,8 @@ static WORKERS: [Worker; 6] = [
         run: keeper::run,
         stop: |shared| shared.keeper.close(),
     },
-    Worker {
-        name: "log-bulk",
-        run: flush::run_bulk,
-        stop: |shared| shared.bulk_writes.close(),
-    },
+    BULK,
+    BULK,
     Worker {
         name: "log-behind",
         run: flush::run_behind,
@@ -108,7 +112,6 @@ impl Store {
             options,
             disk,
             maps: Default::default(),
-            read_buffers: Default::default(),
             journal: Mutex::new(journal),
             slots: Mutex::new(slots.collect()),
             next_sequence: recovered.next_sequence.into(),

@@ -1,7 +1,5 @@
 //! Writes frames to segment files, and syncs them.
 
-use foldhash::HashMap;
-
 use crate::buffer::Aligned;
 use crate::contents::bytes_of;
 use crate::disk::{Access, BLOCK, File, LOGS_DIR, LogFile};
@@ -12,14 +10,23 @@ use crate::{Error, Frame, LogId};
 
 /// The most that one system call writes.
 const CHUNK: usize = 4 << 20;
-const MOST_LAST_BLOCKS: usize = 1024;
+/// A body of this size goes to the page cache without a stop in the buffer.
+const WORTH_A_CALL: usize = 64 << 10;
+
+/// How frames reach the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Through the page cache, whenever the kernel likes.
+    Lazy,
+    /// Through the page cache, and on to the disk at once, since a sync follows.
+    Urgent,
+    /// Past the page cache: nobody is about to read them.
+    Direct,
+}
 
 #[derive(Default)]
 pub(crate) struct Writer {
     buffer: Aligned,
-    /// By segment: where a direct write ended, and the bytes of that block up to there. It saves the
-    /// next one a read.
-    last_blocks: HashMap<u64, (u64, Vec<u8>)>,
 }
 
 impl Writer {
@@ -35,7 +42,7 @@ impl Writer {
         log: LogId,
         segments: &mut Vec<Segment>,
         mut frames: &[Frame],
-        access: Access,
+        route: Route,
     ) -> Result<(), Error> {
         let (count, last) = (segments.len(), segments.last().cloned());
         while let Some(first) = frames.first() {
@@ -46,7 +53,7 @@ impl Writer {
                     let after = segments.last().map(|last| last.end).unwrap_or_default();
                     Segment::new(shared.new_file_number(), first.id.index, after)
                 });
-            let result = self.fill(shared, log, &mut segment, &mut frames, access);
+            let result = self.fill(shared, log, &mut segment, &mut frames, route);
             segments.push(segment);
             if let Err(error) = result {
                 for new in segments.drain(count..) {
@@ -69,12 +76,16 @@ impl Writer {
         log: LogId,
         segment: &mut Segment,
         frames: &mut &[Frame],
-        access: Access,
+        route: Route,
     ) -> Result<(), Error> {
         let name = LogFile::Segment(log, segment.number).name();
         let damaged = |what: &str| Error::Damaged {
             log,
             detail: format!("{name} {what}"),
+        };
+        let access = Access {
+            write: true,
+            direct: route == Route::Direct,
         };
         let new = segment.terms.is_empty();
         let file = match new {
@@ -102,17 +113,10 @@ impl Writer {
                 // Direct I/O writes whole blocks, so the last one is written again as it is.
                 out.filled = out.position as usize % BLOCK;
                 out.position -= out.filled as u64;
-                match self.last_blocks.remove(&segment.number) {
-                    Some((end, block)) if end == segment.end.position => {
-                        out.buffer[..out.filled].copy_from_slice(&block)
-                    }
-                    _ => {
-                        _ = file.read(
-                            out.position,
-                            &mut out.buffer[..out.filled.next_multiple_of(BLOCK)],
-                        )?
-                    }
-                }
+                file.read(
+                    out.position,
+                    &mut out.buffer[..out.filled.next_multiple_of(BLOCK)],
+                )?;
             }
         }
         while segment.takes_more(shared.options.segment_bytes)
@@ -120,22 +124,20 @@ impl Writer {
         {
             out.put(&frame.encode_header())?;
             out.put(&frame.meta)?;
-            out.put(frame.body.bytes())?;
+            match frame.body.bytes() {
+                body if body.len() >= WORTH_A_CALL && !access.direct => out.pass(body)?,
+                body => out.put(body)?,
+            }
             segment.push(&Header::of(frame));
         }
-        if !access.direct {
-            segment.untouched_from = segment.end.position;
-            return out.write();
+        if access.direct {
+            let padding = out.filled.next_multiple_of(BLOCK) - out.filled;
+            out.put(&[0; BLOCK][..padding])?;
         }
-        let last_block = out.buffer[out.filled - out.filled % BLOCK..out.filled].to_vec();
-        let padding = out.filled.next_multiple_of(BLOCK) - out.filled;
-        out.put(&[0; BLOCK][..padding])?;
         out.write()?;
-        if self.last_blocks.len() >= MOST_LAST_BLOCKS {
-            self.last_blocks.clear();
+        if route == Route::Urgent {
+            file.start_writeback();
         }
-        self.last_blocks
-            .insert(segment.number, (segment.end.position, last_block));
         Ok(())
     }
 }
@@ -159,6 +161,13 @@ impl Output<'_> {
             self.filled += part.len();
             bytes = rest;
         }
+        Ok(())
+    }
+
+    fn pass(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.write()?;
+        self.file.write(self.position, bytes)?;
+        self.position += bytes.len() as u64;
         Ok(())
     }
 

@@ -142,39 +142,6 @@ fn lookups_work_in_long_segments_before_and_after_a_restart() {
 }
 
 #[test]
-fn a_backlog_reads_the_same_streamed_mapped_and_with_every_buffer_held() {
-    let dir = tempfile::tempdir().unwrap();
-    let sizes = [100, 70_000, 9, 200_000, 4040, 300];
-    let mut written: Vec<Frame> = (0..240)
-        .map(|index| frame(index, sizes[index as usize % 6]))
-        .collect();
-    written.push(frame(240, 5 << 20));
-    let options = Options {
-        segment_bytes: 4 << 20,
-        ..tiny()
-    };
-    append(
-        &Store::open(dir.path(), options.clone()).unwrap().log(LOG),
-        written.clone(),
-    );
-    let log = Store::open(dir.path(), options.clone()).unwrap().log(LOG);
-    for _ in 0..2 {
-        let mut read = Vec::new();
-        while read.len() < written.len() {
-            read.extend(
-                log.entries(LogIndex(read.len() as u64)..EVERYTHING.end, 250_000)
-                    .unwrap(),
-            );
-        }
-        assert!(read == written);
-    }
-    drop(log);
-    edit(&log_files(dir.path())[0], |bytes| bytes[100_000] ^= 1);
-    let log = Store::open(dir.path(), options).unwrap().log(LOG);
-    assert!(all(&log) == written[..3] && log.damage().is_some());
-}
-
-#[test]
 fn retention_frees_whole_segments_and_in_the_end_all() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path(), tiny()).unwrap();

@@ -50,7 +50,6 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     let (bound, peer_bound) = (listener.local_addr()?, peer_listener.local_addr()?);
 
     let known_as = settings.advertise.as_deref().or(listed.as_deref());
-    stratalog_log::allow_huge_pages();
     let config = Config {
         data_dir: settings.data_dir.clone(),
         node_id: id,
