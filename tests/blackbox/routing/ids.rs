@@ -93,7 +93,7 @@ fn the_window_ends_and_consumed_records_stay_for_it() {
         "consume t -g g -n 1\nproduce plain v\nconsume plain -g h -n 1",
     );
     wait_until("retention to have run", || {
-        cluster.cli("consume plain --until end").ok().is_empty()
+        cluster.cli("topic describe plain").json()["partitions"][0]["start_offset"] == 1
     });
     assert!(is_duplicate());
     cluster.cli("topic alter t --dedup-window 50ms").ok();
@@ -126,11 +126,11 @@ async fn a_stub_is_told_where_each_first_record_is_also_when_it_retries() {
     assert_eq!(told("a b", 0).await, [(0, vec![], false)]);
     for _ in 0..2 {
         let expected = [
-            (2, vec![0, 4], false),
+            (2, vec![0, 3], false),
             (0, vec![1, 2], true),
-            (2, vec![3], true),
+            (2, vec![4], true),
         ];
-        assert_eq!(told("c a b c d", 1).await, expected);
+        assert_eq!(told("c a b d c", 1).await, expected);
         assert_eq!(told("d", 2).await, [(3, vec![0], true)]);
         cluster.kill_all();
         cluster.start_all();
