@@ -20,7 +20,7 @@ pub use serve::flags_from_file;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Serve(serve::Settings),
+    Serve(Box<serve::Settings>),
     /// Create, show, change and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -54,7 +54,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Serve(settings) => serve::run(settings, context).await,
+            Self::Serve(settings) => serve::run(*settings, context).await,
             Self::Topic(command) => topic::run(command, context).await,
             Self::Produce(args) => produce::run(args, context).await,
             Self::Publish(args) => produce::publish(args, context).await,
