@@ -13,7 +13,7 @@ COSTS = {
     "memory_mib": "Memory MiB",
     "disk_bytes_per_byte": "Disk B/B",
 }
-HEADINGS = ["Workload", "Metric", "System", "Median", "Range", "Ratio", *COSTS.values()]
+HEADINGS = ["Workload", "Metric", "System", "Median", "Range", "Runs", "Ratio", *COSTS.values()]
 
 
 def table(report: Report, rows: Iterable[Row]) -> str:
@@ -49,7 +49,8 @@ def _lines(report: Report, row: Row) -> Iterator[list[str]]:
             *labels,
             f"{system} ({entry.client})" if entry.client else system,
             _number(entry.value),
-            f"{_number(entry.min)} to {_number(entry.max)}" if entry.runs > 1 else "one run",
+            f"{_number(entry.min)} to {_number(entry.max)}" if entry.runs > 1 else "",
+            str(entry.runs),
             _ratio(report, row, entries.get(STRATALOG), entry),
             *(_number(cost.value) if cost and row.metric == RATE else "" for cost in costs),
         ]

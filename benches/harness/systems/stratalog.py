@@ -8,6 +8,9 @@ from .. import install
 from ..processes import LOOPBACK, Command, Failure, Server, free_ports, run, wait_until
 from .cluster import Cluster, Options, Result, Shape, flags
 
+# So that a slow event gives a figure, and not a failure.
+PATIENT = "--timeout=170s"
+
 
 class Stratalog(Cluster):
     product = "stratalog"
@@ -53,7 +56,7 @@ class Stratalog(Cluster):
 
     def create_topic(self, topic: str, partitions: int, system: str) -> None:
         layout = {"partitions": partitions, "replicas": self.shape.nodes, "if_not_exists": True}
-        run(self.command("topic", "create", topic, *flags(layout)))
+        run(self.command(PATIENT, "topic", "create", topic, *flags(layout)))
 
     def delete_topic(self, topic: str) -> None:
         run(self.command("--yes", "topic", "delete", topic))
@@ -75,6 +78,6 @@ class Stratalog(Cluster):
             result: Result = json.loads(run([*install.python_stub_driver(), *job]))
         else:
             # Setting millions of timers takes minutes, and a job that is stuck ends by itself.
-            command = self.command("-o", "json", "bench", action, *flags(options))
+            command = self.command(PATIENT, "-o", "json", "bench", action, *flags(options))
             result = json.loads(run(command, timeout=None))
         return result
