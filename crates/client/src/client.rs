@@ -10,7 +10,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::nodes::Nodes;
-use crate::timers::SpareIds;
+use crate::numbering::{Numbering, SpareIds};
 
 /// Settings of a [`Client`].
 #[derive(Clone, Debug)]
@@ -32,6 +32,7 @@ impl Default for ClientOptions {
 pub struct Client {
     pub(crate) nodes: Arc<Nodes>,
     pub(crate) timeout: Duration,
+    pub(crate) numbering: Arc<Numbering>,
     pub(crate) spare_ids: Arc<SpareIds>,
 }
 
@@ -54,6 +55,7 @@ impl Client {
         Ok(Self {
             nodes,
             timeout,
+            numbering: Arc::default(),
             spare_ids: Arc::default(),
         })
     }

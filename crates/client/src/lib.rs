@@ -30,6 +30,7 @@ mod exchanges;
 mod group_admin;
 mod link;
 mod nodes;
+mod numbering;
 mod produce_stream;
 mod producer;
 mod reader;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use prost::Message;
 use stratalog_api::v1::timer_service_client::TimerServiceClient;
 use stratalog_api::v1::{self, CancelOutcome, ErrorReason, ProduceRequest, ProduceResponse, Write};
@@ -11,7 +10,7 @@ use stratalog_route::retry;
 use tokio::time::Instant;
 
 use crate::Client;
-use crate::client::{stub_call, unique_id};
+use crate::client::stub_call;
 use crate::produce_stream::stream_error;
 
 /// A timer that is stored.
@@ -21,22 +20,6 @@ pub struct Scheduled {
     pub timer_id: String,
     /// In Unix milliseconds.
     pub due_time_ms: u64,
-}
-
-/// Producer ids that no call is using, each with its next sequence.
-#[derive(Debug, Default)]
-pub(crate) struct SpareIds(Mutex<Vec<(String, u64)>>);
-
-impl SpareIds {
-    /// A producer id and a sequence for one call.
-    pub fn take(&self) -> (String, u64) {
-        let spare = self.0.lock().pop();
-        spare.unwrap_or_else(|| (unique_id(), 0))
-    }
-
-    pub fn give_back(&self, producer_id: String, used: u64) {
-        self.0.lock().push((producer_id, used + 1));
-    }
 }
 
 impl Client {
@@ -120,8 +103,7 @@ impl Client {
     }
 
     async fn produce_whole(&self, mut request: ProduceRequest) -> Result<ProduceResponse, Error> {
-        (request.producer_id, request.sequence) = self.spare_ids.take();
-        request.oldest_unanswered = Some(request.sequence);
+        let _numbered = self.numbering.number(&mut request);
         // One that is too large would end the stream that others share.
         check_size(request.encoded_len())?;
         let attempt = || async {
@@ -136,8 +118,6 @@ impl Client {
             .timeout
             .min(limits::RETRY_WINDOW - Duration::from_secs(60));
         let response = retry(Instant::now() + timeout, attempt).await;
-        self.spare_ids
-            .give_back(request.producer_id, request.sequence);
         // The caller cannot send it again under the same sequence.
         response.map_err(|error| {
             if error.is_outcome_unknown() {

@@ -146,9 +146,7 @@ impl Call for ListHeldTimers {
                     .collect(),
                 _ => lead
                     .index
-                    .timers_from(DueKey { due_ms, tie })
-                    .take(self.limit as usize + 1)
-                    .collect(),
+                    .timers_from(DueKey { due_ms, tie }, self.limit as usize + 1),
             };
             Ok((pending, lead.outbox.leadership().records().clone()))
         });

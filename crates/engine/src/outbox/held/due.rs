@@ -1,12 +1,16 @@
-//! Pending timers in the order they fall due, at little more than eight bytes each.
+//! The order in which timers fall due.
+//!
+//! Only the earliest are kept in order, so the others cost no memory here. When those are gone, one
+//! pass over the slots finds the next ones. They are a fixed share of the slots, so a timer's part
+//! in these passes does not grow with their number.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-/// A run is split when it is this long.
-const RUN_KEYS: usize = if cfg!(test) { 8 } else { 256 };
+use super::slots::{Slots, State};
 
-/// A run's room grows by this much, not by doubling.
-const GROWTH_KEYS: usize = 16;
+/// So many are put in order at a time: at least the first, and one for every so many slots.
+const FEWEST_ORDERED: usize = if cfg!(test) { 2 } else { 4096 };
+const SLOTS_PER_ORDERED: u64 = 64;
 
 /// A timer's place in the order: its due time, then the low 32 bits of its offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,105 +24,77 @@ impl DueKey {
         let tie = offset as u32;
         DueKey { due_ms, tie }
     }
-
-    /// The part that all keys of a run share.
-    fn era(self) -> u64 {
-        self.due_ms >> 32
-    }
-
-    fn packed(self) -> u64 {
-        self.due_ms << 32 | u64::from(self.tie)
-    }
-
-    fn unpacked(era: u64, packed: u64) -> DueKey {
-        DueKey {
-            due_ms: era << 32 | packed >> 32,
-            tie: packed as u32,
-        }
-    }
 }
 
-/// Sorted runs, none empty, each under a key that is at most its first.
 #[derive(Default)]
 pub(super) struct DueOrder {
-    runs: BTreeMap<DueKey, Vec<u64>>,
+    /// Every pending timer before the horizon. It is empty only if none is pending.
+    earliest: BTreeSet<DueKey>,
+    horizon: Option<DueKey>,
 }
 
 impl DueOrder {
-    pub fn insert(&mut self, key: DueKey) {
-        let run = self.runs.range_mut(..=key).next_back();
-        let Some((_, run)) = run.filter(|(floor, _)| floor.era() == key.era()) else {
-            // From the start of the era, so that timers which come in falling order share a run.
-            self.runs
-                .insert(DueKey::unpacked(key.era(), 0), vec![key.packed()]);
+    /// Notes a timer that `slots` has gained.
+    pub fn insert(&mut self, key: DueKey, slots: &Slots) {
+        if self.horizon.is_some_and(|horizon| key >= horizon) {
             return;
-        };
-        if run.len() == run.capacity() {
-            run.reserve_exact(GROWTH_KEYS);
         }
-        let index = run.partition_point(|&other| other < key.packed());
-        run.insert(index, key.packed());
-        if run.len() == RUN_KEYS {
-            let upper = run[RUN_KEYS / 2..].to_vec();
-            *run = run[..RUN_KEYS / 2].to_vec();
-            self.runs
-                .insert(DueKey::unpacked(key.era(), upper[0]), upper);
+        self.earliest.insert(key);
+        let share = share_of(slots);
+        if self.earliest.len() > 2 * share
+            && let Some(&horizon) = self.earliest.iter().nth(share)
+        {
+            self.earliest.split_off(&horizon);
+            self.horizon = Some(horizon);
         }
     }
 
-    /// Removes a key that is there.
-    pub fn remove(&mut self, key: DueKey) {
-        let (&floor, run) = (self.runs.range_mut(..=key).next_back()).expect("it was inserted");
-        run.remove(run.partition_point(|&other| other < key.packed()));
-        if run.is_empty() {
-            self.runs.remove(&floor);
-        } else if run.len() < run.capacity() / 4 {
-            run.shrink_to_fit();
+    /// Notes a timer that `slots` has lost.
+    pub fn remove(&mut self, key: DueKey, slots: &Slots) {
+        self.earliest.remove(&key);
+        if self.earliest.is_empty() && self.horizon.is_some() {
+            let share = share_of(slots);
+            let mut found = search(slots, DueKey::default(), share + 1);
+            self.horizon = found.get(share).copied();
+            found.truncate(share);
+            self.earliest = found.into_iter().collect();
         }
     }
 
-    /// The keys from `first` on.
-    pub fn from(&self, first: DueKey) -> impl Iterator<Item = DueKey> {
-        let floor = self
-            .runs
-            .range(..=first)
-            .next_back()
-            .map_or(first, |run| *run.0);
-        let keys = self.runs.range(floor..).flat_map(|(floor, run)| {
-            (run.iter()).map(|&packed| DueKey::unpacked(floor.era(), packed))
-        });
-        keys.skip_while(move |&key| key < first)
+    /// The first timers: at least one, if any is pending.
+    pub fn earliest(&self) -> impl Iterator<Item = DueKey> {
+        self.earliest.iter().copied()
+    }
+
+    /// Up to `count` timers, from `first` on.
+    pub fn from(&self, first: DueKey, count: usize, slots: &Slots) -> Vec<DueKey> {
+        let ordered: Vec<_> = self.earliest.range(first..).take(count).copied().collect();
+        match ordered.len() == count || self.horizon.is_none() {
+            true => ordered,
+            false => search(slots, first, count),
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
+fn share_of(slots: &Slots) -> usize {
+    FEWEST_ORDERED.max(((slots.end() - slots.start()) / SLOTS_PER_ORDERED) as usize)
+}
 
-    use super::*;
-
-    #[test]
-    fn it_agrees_with_a_plain_set() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let (mut order, mut model) = (DueOrder::default(), BTreeSet::new());
-        for _ in 0..20_000 {
-            let key = DueKey {
-                due_ms: (rng.u64(419..422) << 32) + rng.u64(..40) - 20,
-                tie: rng.u32(..2),
-            };
-            if model.insert(key) {
-                order.insert(key);
-            } else {
-                model.remove(&key);
-                order.remove(key);
+/// The `count` earliest timers from `first` on, in order.
+fn search(slots: &Slots, first: DueKey, count: usize) -> Vec<DueKey> {
+    let (mut found, mut beyond) = (Vec::new(), None);
+    for (offset, slot) in slots.iter() {
+        let key = DueKey::of(offset, slot.time_ms());
+        if slot.state() == State::Timer && key >= first && beyond.is_none_or(|beyond| key < beyond)
+        {
+            found.push(key);
+            if found.len() > 2 * count {
+                beyond = Some(*found.select_nth_unstable(count).1);
+                found.truncate(count);
             }
-            assert!(
-                order
-                    .from(key)
-                    .take(9)
-                    .eq(model.range(key..).take(9).copied())
-            );
         }
-        assert!(order.from(DueKey::default()).eq(model));
     }
+    found.sort_unstable();
+    found.truncate(count);
+    found
 }

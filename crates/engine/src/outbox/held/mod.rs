@@ -123,16 +123,16 @@ impl Held {
     fn set(&mut self, offset: u64, state: State, time_ms: u64) {
         let key = |due_ms| DueKey::of(offset, due_ms);
         let old = self.slots.get(offset);
+        self.usage.replace(old, old.with(state, time_ms));
+        self.slots.set(offset, state, time_ms);
         match old.state() {
-            State::Timer => self.due.remove(key(old.time_ms())),
+            State::Timer => self.due.remove(key(old.time_ms()), &self.slots),
             State::Open => drop(self.open.remove(offset)),
             _ => {}
         }
         if state == State::Timer {
-            self.due.insert(key(time_ms));
+            self.due.insert(key(time_ms), &self.slots);
         }
-        self.usage.replace(old, old.with(state, time_ms));
-        self.slots.set(offset, state, time_ms);
     }
 
     fn find(&self, fingerprint: Fingerprint) -> Option<(u64, State)> {

@@ -163,6 +163,16 @@ impl Slots {
         self.window.get(offset)
     }
 
+    /// Every slot, with its offset.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, Slot)> {
+        let slots = self
+            .window
+            .blocks
+            .iter()
+            .flat_map(|block| block.iter().copied());
+        (self.start()..self.end()).zip(slots.skip((self.start() % BLOCK_SLOTS) as usize))
+    }
+
     pub fn find(&self, wanted: Fingerprint) -> Option<u64> {
         let is_wanted = |&short: &u32| self.window.fingerprint(short) == wanted;
         let short = self.tables[wanted.table()].find(wanted.hash(), is_wanted)?;

@@ -82,6 +82,12 @@ impl Shard {
             .map_err(|error| error.reason())
     }
 
+    fn fire(&mut self) {
+        while let item @ Some(_) = self.held.fire(self.now_ms) {
+            self.append(item);
+        }
+    }
+
     fn compact(&mut self) -> bool {
         let Some((offsets, start)) = self.held.compaction(self.held.end(), self.now_ms) else {
             return false;
@@ -157,7 +163,21 @@ fn step_timers(shard: &mut Shard, model: &mut HashMap<u32, Known>, rng: &mut Rng
             }
         }
         _ => {
-            shard.append(shard.held.fire(at_ms));
+            let listed = shard.held.timers_from(DueKey::default(), 100);
+            let pending = model
+                .values()
+                .filter(|known| matches!(known, Known::Pending { .. }));
+            assert!(listed.is_sorted() && listed.len() == pending.count());
+            if let Some(from) = rng.choice(0..listed.len()) {
+                assert!(
+                    shard
+                        .held
+                        .timers_from(listed[from].0, 2)
+                        .iter()
+                        .eq(listed[from..].iter().take(2))
+                );
+            }
+            shard.fire();
             let mut due = HashMap::new();
             for known in model.values_mut() {
                 if let Known::Pending { name, due_ms } = *known
@@ -271,7 +291,7 @@ fn a_far_timer_keeps_no_fired_ones_in_the_log() {
     for id in 1..500 {
         shard.hold(Role::Timer(timer(id)), shard.now_ms, id);
     }
-    shard.append(shard.held.fire(shard.now_ms));
+    shard.fire();
     shard.now_ms += WINDOW_MS + MINUTE_MS;
     while shard.compact() {}
     shard.free();

@@ -44,26 +44,24 @@ impl Held {
         }
     }
 
-    /// The pending timers and their offsets, in the order they fall due.
-    pub fn timers_from(&self, first: DueKey) -> impl Iterator<Item = (DueKey, u64)> {
-        let keys = self.due.from(first);
-        keys.map(|key| (key, self.slots.widen(key.tie)))
+    /// Up to `count` pending timers and their offsets, in the order they fall due.
+    pub fn timers_from(&self, first: DueKey, count: usize) -> Vec<(DueKey, u64)> {
+        let keys = self.due.from(first, count, &self.slots).into_iter();
+        keys.map(|key| (key, self.slots.widen(key.tie))).collect()
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
-        self.due
-            .from(DueKey::default())
-            .next()
-            .map(|key| key.due_ms)
+        self.due.earliest().next().map(|key| key.due_ms)
     }
 
     /// The item that fires the earliest of the timers that are due.
     pub fn fire(&self, now_ms: u64) -> Option<OutboxItem> {
         let (mut offsets, mut bytes) = (Vec::new(), 0);
-        for (key, offset) in self.timers_from(DueKey::default()) {
+        for key in self.due.earliest() {
             if key.due_ms > now_ms || bytes >= FIRING_BYTES {
                 break;
             }
+            let offset = self.slots.widen(key.tie);
             bytes += self.slots.get(offset).weight();
             offsets.push(offset);
         }
