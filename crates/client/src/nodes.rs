@@ -5,7 +5,7 @@
 //! remapped port it may lead nowhere, or to another broker. Until then, and while it is down,
 //! calls go to an address that works.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use stratalog_api::Error;
 use stratalog_api::v1::cluster_service_client::ClusterServiceClient;
 use stratalog_api::v1::{DescribeClusterRequest, DescribeClusterResponse, ErrorReason};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status};
 
 use crate::link::{Link, is_broken_connection};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const STALL: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct Nodes {
@@ -74,6 +75,7 @@ impl Nodes {
             match outcome {
                 Ok(index) => {
                     self.table.lock().preferred = index;
+                    tokio::spawn(watch_for_hangs(Arc::downgrade(self)));
                     return Ok(());
                 }
                 Err(error) => failures.push(error.to_string()),
@@ -145,6 +147,42 @@ impl Nodes {
         }
     }
 
+    /// Abandons the writes that wait for a node which another node says is down.
+    async fn abandon_hung(self: &Arc<Self>) -> Option<()> {
+        let (stalled, witness) = {
+            let table = &mut *self.table.lock();
+            let is_stalled = |entry: &&Entry| entry.link.produce_stream.is_stalled();
+            let stalled = table.entries.iter().filter(is_stalled);
+            let stalled: Vec<_> = stalled
+                .map(|entry| (entry.node, entry.link.clone()))
+                .collect();
+            let suspect = stalled.get(fastrand::usize(..stalled.len().max(1)))?.0;
+            self.probe_where(table, |entry| !entry.is_up);
+            let others = table
+                .entries
+                .iter()
+                .filter(|entry| entry.is_up && entry.node != suspect);
+            (
+                stalled,
+                fastrand::choice(others.collect::<Vec<_>>())?.link.clone(),
+            )
+        };
+        let mut stub = ClusterServiceClient::new(witness.channel());
+        let asking = stub.describe_cluster(DescribeClusterRequest {});
+        let cluster = timeout(STALL * 2, asking).await.ok()?.ok()?.into_inner();
+        for (node, link) in stalled {
+            if cluster
+                .nodes
+                .iter()
+                .any(|known| Some(known.id) == node && !known.up)
+            {
+                link.produce_stream
+                    .abandon("the cluster says that this node is down");
+            }
+        }
+        Some(())
+    }
+
     fn probe_where(self: &Arc<Self>, table: &mut Table, is_wanted: impl Fn(&Entry) -> bool) {
         for (index, entry) in table.entries.iter_mut().enumerate() {
             if is_wanted(entry) && entry.next_probe <= Instant::now() {
@@ -177,6 +215,16 @@ impl Nodes {
             };
             Err(error.with_context(&link.address))
         })
+    }
+}
+
+/// A slow link looks like a hung node for a long time, so the connection's own timeout must be
+/// long. The other nodes know sooner.
+async fn watch_for_hangs(nodes: Weak<Nodes>) {
+    loop {
+        sleep(STALL).await;
+        let Some(nodes) = nodes.upgrade() else { return };
+        nodes.abandon_hung().await;
     }
 }
 

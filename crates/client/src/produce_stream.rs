@@ -33,6 +33,8 @@ struct Calls {
     next_number: u64,
     writer: Option<Waker>,
     is_broken: bool,
+    /// Calls were waiting at the last look, and none has been answered since.
+    is_quiet: bool,
 }
 
 impl ProduceStream {
@@ -55,6 +57,22 @@ impl ProduceStream {
             *current = None;
         }
         async { answered.await.unwrap_or_else(|_| Err(ended())) }
+    }
+
+    /// Whether calls have waited since the last time this was asked, without any answer.
+    pub fn is_stalled(&self) -> bool {
+        self.current.lock().as_ref().is_some_and(|calls| {
+            let mut calls = calls.lock();
+            let is_waiting = !calls.sent.is_empty() || !calls.unsent.is_empty();
+            std::mem::replace(&mut calls.is_quiet, is_waiting) && is_waiting
+        })
+    }
+
+    /// Fails the calls that wait, as if the connection had broken.
+    pub fn abandon(&self, cause: &str) {
+        if let Some(calls) = self.current.lock().take() {
+            calls.lock().break_off(&Status::unavailable(cause));
+        }
     }
 
     fn open(&self) -> Arc<Mutex<Calls>> {
@@ -92,7 +110,7 @@ async fn exchange(channel: Channel, calls: &Weak<Mutex<Calls>>) -> Result<(), St
     let mut replies = stub.produce_stream(requests).await?.into_inner();
     while let Some(reply) = replies.message().await? {
         let Some(calls) = calls.upgrade() else { break };
-        let answer = calls.lock().sent.remove(&reply.request_number);
+        let answer = calls.lock().take_sent(reply.request_number);
         let result = match reply.result {
             Some(Reply::Response(response)) => Ok(response),
             Some(Reply::Error(error)) => Err(error.into()),
@@ -126,6 +144,11 @@ impl Calls {
         self.next_number += 1;
         let request = Some(request);
         Poll::Ready(Some(ProduceStreamRequest { request }))
+    }
+
+    fn take_sent(&mut self, number: u64) -> Option<oneshot::Sender<Answer>> {
+        self.is_quiet = false;
+        self.sent.remove(&number)
     }
 
     fn break_off(&mut self, status: &Status) {
