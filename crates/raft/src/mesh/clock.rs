@@ -43,6 +43,14 @@ impl Clock {
         wall_us - self.origin.elapsed().as_micros() as i64
     }
 
+    /// The offset of a peer's clock, which read `wall_us` at some time since `asked`. Of those that
+    /// fit, it is the nearest to the present one, so that a late answer does not move this clock.
+    pub(super) fn offset_of_answer(&self, wall_us: i64, asked: Instant) -> i64 {
+        let least = self.offset_of(wall_us);
+        let most = least + asked.elapsed().as_micros() as i64;
+        self.offset.load(Relaxed).clamp(least, most)
+    }
+
     /// Sets the clock by this node's offset and those of the peers that are up.
     pub(super) fn adjust(&self, own: i64, mut offsets: Vec<i64>) {
         offsets.push(own);

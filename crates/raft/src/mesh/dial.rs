@@ -93,9 +93,11 @@ async fn session(
     let presence = Presence { mesh, node, link };
     let pinging = async {
         loop {
+            let asked = Instant::now();
             pings.write_u8(0).await?;
             let pong = timeout(SILENCE, wire::receive(&mut pings, PAYLOAD_BYTES)).await;
-            if presence.hear(pong.map_err(|_| io::Error::other("it stopped answering"))??) {
+            let pong = pong.map_err(|_| io::Error::other("it stopped answering"))??;
+            if presence.hear(pong, asked) {
                 tracing::info!("node {node} at {address} is up");
                 reported.clear();
             }
@@ -118,7 +120,7 @@ struct Presence<'a> {
 
 impl Presence<'_> {
     /// Returns whether this is the first pong.
-    fn hear(&self, pong: Pong) -> bool {
+    fn hear(&self, pong: Pong, asked: Instant) -> bool {
         let mut peers = self.mesh.0.peers.write();
         let is_first = !self.is_listed(peers.get(&self.node));
         if is_first {
@@ -131,7 +133,10 @@ impl Presence<'_> {
             clock_offset: 0,
             claims: Default::default(),
         });
-        peer.clock_offset = self.mesh.0.clock.offset_of(pong.wall_ms as i64 * 1000);
+        peer.clock_offset = self
+            .mesh
+            .clock()
+            .offset_of_answer(pong.wall_ms as i64 * 1000, asked);
         peer.full = pong.full;
         let changed_mind = pong.willing != peer.willing_since.is_some();
         if changed_mind {
