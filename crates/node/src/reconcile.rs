@@ -193,7 +193,7 @@ pub(crate) async fn report_faults(node: Node) {
         for (log, fault) in node.faults() {
             if log == catalog::LOG {
                 node.fail(format!(
-                    "this node's copy of the catalog is damaged ({fault}); if other nodes hold its data, start it with an empty data directory"
+                    "this node's copy of the catalog is damaged ({fault}); start it again, and other nodes refill it if they hold its data"
                 ));
             }
             node.host

@@ -21,7 +21,7 @@ pub struct Member {
 
 impl Member {
     /// Where this replica of `log` is kept in its node's store.
-    pub(crate) fn stored_as(self, log: LogNumber) -> LogId {
+    pub fn stored_as(self, log: LogNumber) -> LogId {
         LogId(u64::from(self.serial) << 32 | u64::from(log))
     }
 

@@ -16,7 +16,7 @@ use prost::Message;
 use stratalog_engine::catalog::Catalog;
 use stratalog_engine::stored::catalog_request::Kind;
 use stratalog_engine::stored::{self, NodeRole};
-use stratalog_log::{Options, Store};
+use stratalog_log::{LogIndex, Options, Store};
 use stratalog_raft::{Goal, Handler, Host, Member, Mesh, Replica, ReplicaSpec};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -147,7 +147,9 @@ async fn open_store(config: &Config) -> Result<(Store, Identity), StartError> {
         let (dir, node) = (dir.clone(), config.node_id);
         let opening = tokio::task::spawn_blocking(move || {
             let store = Store::open(&dir, options)?;
-            let identity = identity::load(&store, node).inspect_err(|_| store.close())?;
+            let loaded = identity::load(&store, node);
+            let checked = loaded.and_then(|own| check_catalog(&store, &own).map(|()| own));
+            let identity = checked.inspect_err(|_| store.close())?;
             Ok((store, identity))
         });
         opening.await.map_err(std::io::Error::from)?
@@ -168,6 +170,27 @@ async fn open_store(config: &Config) -> Result<(Store, Identity), StartError> {
         }
         opened => opened,
     }
+}
+
+/// Reads all of this node's copy of the catalog. That copy is named by the node's incarnation, so
+/// unlike a partition's it is only replaced with the whole store. It blocks.
+fn check_catalog(store: &Store, own: &Identity) -> Result<(), StartError> {
+    let member = Member {
+        node: own.node,
+        serial: own.incarnation,
+    };
+    let id = member.stored_as(catalog::LOG);
+    if !store.logs().contains(&id) {
+        return Ok(());
+    }
+    let log = store.log(id);
+    log.saved_state()?;
+    let end = LogIndex(log.last().map_or(0, |last| last.index.0 + 1));
+    let mut next = log.first_index().unwrap_or(end);
+    while let Some(frame) = log.entries(next..end, 1 << 20)?.last() {
+        next = LogIndex(frame.id.index.0 + 1);
+    }
+    log.damage().map_or(Ok(()), |damage| Err(damage.into()))
 }
 
 fn greeter(identity: Arc<Mutex<Identity>>) -> Handler {
