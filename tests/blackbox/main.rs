@@ -7,6 +7,7 @@ mod cli_groups;
 mod cli_records;
 mod cli_topics;
 mod crashes;
+mod faults;
 mod groups;
 mod outbox;
 mod readme;

@@ -15,6 +15,6 @@ mod workload;
 
 pub use health::{read_replicas, unrest};
 pub use history::Calls;
-pub use plan::{Fault, Plan, Settings};
+pub use plan::{Episode, Fault, Plan, Settings};
 pub use round::{Report, Round};
 pub use workload::Workload;

@@ -267,7 +267,11 @@ impl<'a> Nemesis<'a> {
             (Some(1), _) => has_cause,
             (_, sent) => sent.is_some() && ended.status.signal() == sent.map(Signal::as_raw),
         };
-        let last_words = ended.stderr.lines().next_back().unwrap_or_default();
+        let cause = ended
+            .stderr
+            .lines()
+            .rfind(|line| line.starts_with("error:"));
+        let last_words = cause.unwrap_or_default();
         let end = format!("node {id} ended ({}): {last_words}", ended.status);
         self.stage.note(&end);
         if !is_orderly {

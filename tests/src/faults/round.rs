@@ -98,10 +98,11 @@ impl Round {
                 Ok(Ok(found)) => found.unwrap_or_else(|anomaly| vec![anomaly]),
                 unfinished => vec![Kind::NoProgress.because(format!("{unfinished:?}"))],
             };
-            anomalies.extend(found.into_iter().map(|mut anomaly| {
-                anomaly.detail = format!("{}: {}", name_of(workload), anomaly.detail);
-                anomaly
-            }));
+            anomalies.extend(
+                found
+                    .into_iter()
+                    .map(|anomaly| anomaly.of(&name_of(workload))),
+            );
         }
 
         // Reading a replica may be what finds its damage, and starts its repair.

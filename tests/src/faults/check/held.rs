@@ -21,8 +21,7 @@ pub fn never_early(
 
 /// Of each of `units`, all values are in `logs` or none is.
 pub fn all_or_none(units: &[Vec<String>], logs: &[Log]) -> Vec<Anomaly> {
-    let entries = logs.iter().flat_map(|log| log.entries.values());
-    let stored: HashSet<&String> = entries.map(|entry| &entry.value).collect();
+    let stored: HashSet<&String> = logs.iter().flat_map(Log::values).collect();
     let halves = units.iter().filter_map(|unit| {
         let (present, absent): (Vec<_>, Vec<_>) = unit.iter().partition(|it| stored.contains(it));
         let is_half = !present.is_empty() && !absent.is_empty();

@@ -111,6 +111,13 @@ pub struct Anomaly {
     pub detail: String,
 }
 
+impl Anomaly {
+    /// Says whose it is.
+    pub fn of(self, owner: &str) -> Self {
+        self.kind.because(format!("{owner}: {}", self.detail))
+    }
+}
+
 impl fmt::Display for Anomaly {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:?}: {}", self.kind, self.detail)

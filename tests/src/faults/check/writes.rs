@@ -42,6 +42,10 @@ pub struct Log {
 }
 
 impl Log {
+    pub fn values(&self) -> HashSet<&String> {
+        self.entries.values().map(|entry| &entry.value).collect()
+    }
+
     fn has_trimmed(&self, place: Place) -> bool {
         let bounds = self.bounds.get(place.partition as usize);
         bounds.is_some_and(|bounds| place.offset < bounds.start)

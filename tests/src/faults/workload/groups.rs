@@ -14,63 +14,39 @@ use super::readers::read_log;
 use crate::faults::check::{self, Anomaly, Group, Kind, Lease};
 use crate::faults::stage::Stage;
 
-/// A group and its running consumers.
-pub struct Consumers {
-    stage: Stage,
-    leases: Arc<Mutex<Vec<Lease>>>,
-    tasks: JoinSet<Result<(), Error>>,
+/// Creates a group with the name of its topic. `max_attempts` of 0 means no limit.
+pub async fn create_group(
+    stage: &Stage,
+    topic: &str,
+    mode: GroupMode,
+    max_attempts: u32,
+) -> Result<v1::Group, Error> {
+    let settings = v1::GroupSettings {
+        mode: mode.into(),
+        lease_ms: Some(LEASE.as_millis() as u64),
+        backoff_ms: vec![50],
+        max_attempts: Some(max_attempts),
+        ..Default::default()
+    };
+    let request = v1::CreateGroupRequest {
+        name: topic.into(),
+        topics: vec![topic.into()],
+        settings: Some(settings),
+        ..Default::default()
+    };
+    stage.client.create_group(request).await
 }
 
-impl Consumers {
-    /// Creates a group with the stage's name.
-    pub async fn start(stage: Stage, topic: &str, mode: GroupMode) -> Result<Self, Error> {
-        let settings = v1::GroupSettings {
-            mode: mode.into(),
-            lease_ms: Some(LEASE.as_millis() as u64),
-            backoff_ms: vec![50],
-            max_attempts: (mode == GroupMode::Shared).then_some(3),
-            ..Default::default()
-        };
-        let request = v1::CreateGroupRequest {
-            name: stage.name.clone(),
-            topics: vec![topic.into()],
-            settings: Some(settings),
-            ..Default::default()
-        };
-        stage.client.create_group(request).await?;
-        let (leases, mut tasks) = (Arc::<Mutex<Vec<_>>>::default(), JoinSet::new());
-        let consumer = |name| Consumer {
-            stage: stage.actor(name),
-            group: stage.name.clone(),
-            mode,
-            leases: leases.clone(),
-        };
-        tasks.spawn(consumer("receiver").by_receiving());
-        tasks.spawn(consumer("subscriber").by_subscribing());
-        tasks.spawn(consumer("consumer").by_client());
-        Ok(Self {
-            stage,
-            leases,
-            tasks,
-        })
-    }
-
-    /// Waits until the group has finished with all that its topic holds.
-    pub async fn drain(&mut self) -> Result<Vec<Lease>, Anomaly> {
-        let stage = &self.stage;
-        let drained = stage.eventually(|| async {
-            let group = stage.client.describe_group(&stage.name).await?;
-            match group.lag {
-                0 => Ok(()),
-                _ => Err(Kind::NoProgress.because(format!("{group:?}"))),
-            }
-        });
-        let drained = drained.await;
-        if let Some(end) = self.tasks.try_join_next() {
-            return Err(Kind::NoProgress.because(format!("a consumer ended: {end:?}")));
+/// Waits until the group has finished with all that its topic holds.
+async fn drain(stage: &Stage, group: &str) -> Result<(), Anomaly> {
+    let drained = || async {
+        let group = stage.client.describe_group(group).await?;
+        match group.lag {
+            0 => Ok(()),
+            _ => Err(Kind::NoProgress.because(format!("{group:?}"))),
         }
-        drained.map(|()| self.leases.lock().clone())
-    }
+    };
+    stage.eventually(drained).await
 }
 
 pub async fn prepare(
@@ -79,13 +55,29 @@ pub async fn prepare(
 ) -> Result<impl Future<Output = Findings>, Anomaly> {
     let topic = stage.name.clone();
     stage.create_topic(&topic, 3).await?;
-    let mut consumers = Consumers::start(stage.clone(), &topic, mode).await?;
+    let max_attempts = if mode == GroupMode::Shared { 3 } else { 0 };
+    create_group(&stage, &topic, mode, max_attempts).await?;
+    let (leases, mut consumers) = (Arc::<Mutex<Vec<_>>>::default(), JoinSet::new());
+    let consumer = |name| Consumer {
+        stage: stage.actor(name),
+        group: topic.clone(),
+        mode,
+        leases: leases.clone(),
+    };
+    consumers.spawn(consumer("receiver").by_receiving());
+    consumers.spawn(consumer("subscriber").by_subscribing());
+    consumers.spawn(consumer("consumer").by_client());
     Ok(async move {
         let source = Source::new(stage.actor("client"), &topic);
         let writes = source.by_client().await?;
         let log = read_log(&stage, &topic).await?;
         let mut found = check::writes(&writes, &log);
-        let mut leases = consumers.drain().await?;
+        let drained = drain(&stage, &topic).await;
+        if let Some(end) = consumers.try_join_next() {
+            return Err(Kind::NoProgress.because(format!("a consumer ended: {end:?}")));
+        }
+        drained?;
+        let mut leases = leases.lock().clone();
         leases.sort_by(|one, other| one.consumer.cmp(&other.consumer));
         let is_one_group = |one: &Lease, other: &Lease| {
             mode != GroupMode::Broadcast || one.consumer == other.consumer

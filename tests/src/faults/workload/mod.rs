@@ -4,6 +4,7 @@
 mod consumers;
 mod delays;
 mod groups;
+mod pipeline;
 mod producers;
 mod readers;
 mod records;
@@ -44,6 +45,8 @@ pub enum Workload {
     FanOut,
     /// Records with ids, each sent several times, straight and by the relay
     Dedup,
+    /// Three stages of acknowledge-and-produce
+    Pipeline,
 }
 
 impl Workload {
@@ -64,6 +67,7 @@ impl Workload {
             Workload::Transactions => transactions::prepare(stage).await?.boxed(),
             Workload::FanOut => routing::prepare_fan_out(stage).await?.boxed(),
             Workload::Dedup => routing::prepare_dedup(stage).await?.boxed(),
+            Workload::Pipeline => pipeline::prepare(stage).await?.boxed(),
         })
     }
 }

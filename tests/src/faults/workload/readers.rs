@@ -121,10 +121,10 @@ impl Follower {
             let end = format!("it ended: {:?}", self.task.await);
             found.insert(0, Kind::NoProgress.because(end));
         }
-        for anomaly in &mut found {
-            anomaly.detail = format!("{}: {}", self.stage.name, anomaly.detail);
-        }
         found
+            .into_iter()
+            .map(|it| it.of(&self.stage.name))
+            .collect()
     }
 }
 

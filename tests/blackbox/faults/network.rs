@@ -1,0 +1,203 @@
+//! Cuts, slow nodes and wrong clocks.
+
+use std::time::Duration;
+
+use stratalog_client::ReadOptions;
+use stratalog_tests::{Flow, Node, Rig};
+
+use super::load::Load;
+use super::*;
+
+/// Several times as long as it takes nodes to give each other up.
+const A_WHILE: Duration = Duration::from_secs(5);
+
+fn with_elections_logged() -> Rig {
+    let mut rig = Rig::new(3, false).unwrap();
+    for node in rig.cluster.nodes_mut() {
+        node.args
+            .push("--log-level=info,stratalog_raft=debug".into());
+    }
+    rig.cluster.start_all();
+    rig
+}
+
+/// The highest term that each log has been led in.
+fn terms(rig: &Rig) -> std::collections::BTreeMap<u32, u64> {
+    let logs = String::from_iter(rig.cluster.nodes().iter().map(Node::log));
+    let claims = logs.lines().filter_map(|line| {
+        let (log, term) = line
+            .split_once("this node leads log ")?
+            .1
+            .split_once(" in term ")?;
+        Some((log.parse().ok()?, term.parse().ok()?))
+    });
+    let mut claims = Vec::from_iter(claims);
+    claims.sort_unstable();
+    claims.into_iter().collect()
+}
+
+/// Writes go on during `fault`, and a log is taken from the faulty node and given back, little more.
+fn assert_no_storm(fault: impl FnOnce(&Rig)) {
+    let rig = with_elections_logged();
+    let load = Load::start(&rig);
+    settle(&rig, &[1, 2, 3]);
+    let before = terms(&rig);
+    assert!(before.len() > 6);
+    fault(&rig);
+    std::thread::sleep(A_WHILE);
+    rig.cluster.node(2).cli("topic create during").ok();
+    rig.cluster.node(2).cli("produce during a").ok();
+    rig.network.heal();
+    rig.shim(1).heal();
+    let stored = load.finish(&rig);
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), stored + 1);
+    let after = terms(&rig);
+    let elections: u64 = before.iter().map(|(log, term)| after[log] - term).sum();
+    assert!(
+        elections <= 2 * before.len() as u64,
+        "{before:?}\n{after:?}"
+    );
+}
+
+#[test]
+fn a_node_that_cannot_send_causes_no_election_storm() {
+    assert_no_storm(|rig| (2..=3).for_each(|to| rig.network.set_flow(1, to, Flow::Held)));
+}
+
+#[test]
+fn a_node_that_cannot_dial_causes_no_election_storm() {
+    assert_no_storm(|rig| (2..=3).for_each(|to| rig.network.block_dialling(1, to)));
+}
+
+#[test]
+fn a_node_that_cannot_be_dialled_causes_no_election_storm() {
+    assert_no_storm(|rig| (2..=3).for_each(|from| rig.network.block_dialling(from, 1)));
+}
+
+#[test]
+fn a_cut_between_two_of_three_causes_no_election_storm() {
+    assert_no_storm(|rig| rig.network.cut(1, 3));
+}
+
+#[test]
+fn a_slow_disk_causes_no_election_storm() {
+    assert_no_storm(|rig| rig.shim(1).delay_syncs(Duration::from_secs(2)));
+}
+
+#[test]
+fn a_leader_that_is_lost_between_append_and_commit_gives_out_no_offset() {
+    let rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    settle(&rig, &[1, 2, 3]);
+    let old = leader(&rig, "t", 0);
+    let other = old % 3 + 1;
+    (1..=3).for_each(|id| rig.network.cut(old, id));
+    let mut stub = RecordServiceClient::new(rig.channel(old));
+    let stranded = async move { stub.produce(request("t", &["stranded"])).await };
+    let stranded = rig.runtime().spawn(stranded);
+    rig.cluster.node(other).cli("produce t kept").ok();
+    // What the old leader had sent must not arrive late, and be stored after all.
+    (1..=3).for_each(|id| rig.network.reset(old, id));
+    rig.network.heal();
+
+    let answer = rig.runtime().block_on(stranded).unwrap();
+    let count = replicated_records(&rig, &[1, 2, 3]);
+    let read = rig.cluster.node(old).cli("consume t --until end").ok();
+    assert_eq!(read, ["kept\n", "stranded\n"][..count].concat());
+    if let Ok(answer) = answer {
+        assert_eq!((count, answer.get_ref().placements[0].base_offset), (2, 1));
+    }
+}
+
+#[test]
+fn a_reader_at_the_tip_keeps_its_place_when_its_leader_is_killed() {
+    let mut rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    rig.cluster.cli("produce t old").ok();
+    let at = Some(v1::position::At::FromEnd(0));
+    let options = ReadOptions {
+        from: v1::Position { at },
+        ..Default::default()
+    };
+    let mut reader = (rig.runtime().block_on(rig.client().reader("t", options))).unwrap();
+    for offset in 1..=3 {
+        let leader = leader(&rig, "t", 0);
+        rig.cluster.node_mut(leader).kill();
+        rig.cluster.cli("produce t new").ok();
+        let fetched = rig.runtime().block_on(reader.recv()).unwrap().unwrap();
+        assert_eq!(
+            (fetched.base_offset, fetched.end_offset()),
+            (offset, offset + 1)
+        );
+        rig.cluster.node_mut(leader).start();
+    }
+}
+
+fn append_times(rig: &Rig) -> Vec<u64> {
+    let request = v1::FetchRequest {
+        topic: "t".into(),
+        ..Default::default()
+    };
+    let node = leader(rig, "t", 0);
+    let mut stub = RecordServiceClient::new(rig.channel(node));
+    let reply = rig.runtime().block_on(stub.fetch(request)).unwrap();
+    let batches = reply.into_inner().batches.into_iter();
+    batches.map(|batch| batch.append_time_ms).collect()
+}
+
+#[test]
+fn append_times_never_go_back_when_every_clock_steps_or_the_host_sleeps() {
+    let mut rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    for step in [0, 3600, -3600, 0] {
+        (1..=3).for_each(|id| rig.shim(id).step_clock(step));
+        std::thread::sleep(Duration::from_millis(500));
+        rig.cluster.cli("produce t a").ok();
+    }
+    rig.cluster.nodes_mut().iter_mut().for_each(Node::pause);
+    std::thread::sleep(Duration::from_secs(2));
+    rig.cluster.nodes_mut().iter_mut().for_each(Node::resume);
+    rig.cluster.cli("produce t a").ok();
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 5);
+    let times = append_times(&rig);
+    assert!(times.is_sorted(), "{times:?}");
+    assert!(
+        times[4] - times[0] > 3_000_000,
+        "no clock stepped: {times:?}"
+    );
+}
+
+#[test]
+fn one_wrong_clock_is_outvoted_even_on_the_leader() {
+    let rig = Rig::start(3);
+    (rig.cluster
+        .cli("topic create t --partitions 1 --retention 30m"))
+    .ok();
+    settle(&rig, &[1, 2, 3]);
+    for step in [0, 3600, -3600] {
+        rig.shim(leader(&rig, "t", 0)).step_clock(step);
+        // Long enough for retention to look.
+        std::thread::sleep(Duration::from_millis(1500));
+        rig.cluster.cli("produce t a").ok();
+        (1..=3).for_each(|id| rig.shim(id).heal());
+    }
+    let times = append_times(&rig);
+    assert_eq!(times.len(), 3);
+    assert!(times[0] < times[1] && times[1] < times[2], "{times:?}");
+    assert!(times[2] - times[0] < 1_000_000, "{times:?}");
+}
+
+#[test]
+fn slow_links_do_not_set_the_clock_back() {
+    let rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    settle(&rig, &[1, 2, 3]);
+    let leader = leader(&rig, "t", 0);
+    let slow = Flow::Slow(Duration::from_millis(600));
+    (1..=3).for_each(|from| rig.network.set_flow(from, leader, slow));
+    std::thread::sleep(Duration::from_secs(2));
+    let before = jiff::Timestamp::now().as_millisecond() as u64;
+    until_ok(|| produce(&rig, leader, request("t", &["a"])));
+    rig.network.heal();
+    assert!(append_times(&rig)[0] + 1 >= before);
+}
