@@ -111,8 +111,10 @@ fn after_a_later_request_has_landed_it_is_stored_once_or_refused() {
 
     // Request 7 says that the earlier ones were answered, so partitions may forget them.
     until_ok(|| produce(&rig, 2, keyed(7)));
-    let refusal = produce(&rig, 2, keyed(5)).unwrap_err();
-    assert_eq!(refusal.reason(), v1::ErrorReason::SequenceForgotten);
+    match produce(&rig, 2, keyed(5)) {
+        Ok(again) => assert_eq!(promised(5, &again), stored(&rig)[..40]),
+        Err(refusal) => assert_eq!(refusal.reason(), v1::ErrorReason::SequenceForgotten),
+    }
     assert_eq!(stored(&rig).len(), 120);
 
     // One that no partition has seen is not taken for a repeat.
