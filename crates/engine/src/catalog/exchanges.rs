@@ -175,3 +175,44 @@ fn change_of(change: ExchangeChange) -> CatalogChange {
         ..CatalogChange::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stored::Topic;
+
+    #[test]
+    fn a_saved_catalog_keeps_its_bindings_and_reuses_no_id() {
+        let mut catalog = Catalog::default();
+        catalog.apply(CatalogChange::of_topic(Topic {
+            id: 1,
+            name: "t".into(),
+            ..Topic::default()
+        }));
+        let create = v1::CreateExchangeRequest {
+            name: "x".into(),
+            r#type: ExchangeType::Direct.into(),
+            ..Default::default()
+        };
+        catalog.apply(catalog.create_exchange(create.clone()).unwrap());
+        let binding = |key: &str| v1::Binding {
+            topic: "t".into(),
+            routing_key: Some(key.into()),
+            ..Default::default()
+        };
+        let bind = v1::BindRequest {
+            exchange: "x".into(),
+            bindings: ["a", "", "a"].map(binding).to_vec(),
+        };
+        catalog.apply(catalog.bind(bind.clone()).unwrap());
+
+        let mut restored = Catalog::restore(catalog.save()).unwrap();
+        assert_eq!(restored.exchanges, catalog.exchanges);
+        assert!(restored.bind(bind).unwrap().is_empty());
+        let first = restored.exchanges["x"].describe();
+        assert_eq!(first.bindings, 2);
+        restored.apply(restored.delete_exchange(first.id));
+        restored.apply(restored.create_exchange(create).unwrap());
+        assert!(restored.exchanges["x"].definition.id > first.id);
+    }
+}
