@@ -54,6 +54,11 @@ pub trait Machine: Send + Sync + 'static {
     /// The first record that is still needed. Segments before it are freed.
     fn keep_from(&self) -> Offset;
 
+    /// Whether somebody waits on followers for new commits, so that news of them must not be held back.
+    fn is_awaited(&self) -> bool {
+        false
+    }
+
     /// This replica leads, and has applied every earlier command.
     ///
     /// Until `leadership` ends, the log gets exactly what is proposed through it, in that order.

@@ -160,7 +160,8 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<'_, S> {
             return held.map(|(notice, _)| notice);
         };
         // The first append of a stream is a probe or a heartbeat, and somebody waits for it.
-        if !append.entries.is_empty() || self.link.is_none() || self.client.eager {
+        let is_awaited = || self.client.eager || self.client.storage.machine.is_awaited();
+        if !append.entries.is_empty() || self.link.is_none() || is_awaited() {
             return Some(append);
         }
         let due = held.map_or_else(|| Instant::now() + COMMIT_NOTICE_DELAY, |(_, due)| due);

@@ -189,6 +189,11 @@ impl Machine for Partition {
         Offset(self.bounds().start)
     }
 
+    /// A group's shard learns of new records from the replica on its own node.
+    fn is_awaited(&self) -> bool {
+        self.with_state(|state| state.pins().next().is_some())
+    }
+
     fn lead(self: Arc<Self>, leadership: Leadership) {
         let state = self.applied.lock().clone();
         *self.lead.lock() = Some(Lead {
