@@ -61,3 +61,18 @@ fn one_node_grows_into_three_and_is_then_replaced() {
     cluster.cli("cluster remove-node 1 --yes").ok();
     assert_eq!(cluster.node(4).cli("consume t --until end").ok(), "a\nb\n");
 }
+
+#[test]
+fn three_nodes_shrink_to_one_at_once() {
+    let mut cluster = Cluster::start(3);
+    cluster.cli("topic create t").ok();
+    cluster.cli("produce t a").ok();
+    for removal in ["3 --no-wait", "2", "3"] {
+        let arguments = format!("cluster remove-node {removal} --yes");
+        cluster.node(1).cli(&arguments).ok();
+    }
+    cluster.kill_all();
+    cluster.node_mut(1).start();
+    cluster.node(1).cli("topic create after").ok();
+    assert_eq!(cluster.node(1).cli("consume t --until end").ok(), "a\n");
+}

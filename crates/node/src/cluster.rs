@@ -176,8 +176,8 @@ impl Call for AskLoad {
             load.size_bytes += replica.records().size();
             if replica.leads() {
                 let placement = catalog.placement(replica.log());
-                let wanted =
-                    placement.map_or(catalog.nodes().len(), |placement| placement.replicas.len());
+                let voters = catalog.staying_nodes() as usize;
+                let wanted = placement.map_or(voters, |placement| placement.replicas.len());
                 load.leaders += 1;
                 load.under_replicated += u32::from(replica.in_sync().len() < wanted);
             }

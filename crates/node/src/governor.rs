@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stratalog_api::Error;
-use stratalog_engine::stored::Topic;
+use stratalog_engine::stored::{NodeRole, Topic};
 use tokio::time::sleep;
 
+use crate::catalog::LOG;
 use crate::machines::INTERNAL_TOPICS;
 use crate::wire::Seal;
 use crate::{Node, deadline};
@@ -16,6 +17,7 @@ use crate::{Node, deadline};
 /// Nodes that start together are all up within this, so it is not worth placing around them.
 const GATHERING: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(20);
+const WATCH_REMOVALS_EVERY: Duration = Duration::from_millis(100);
 const SEALS_AT_ONCE: usize = 512;
 
 pub(crate) async fn govern(node: Node) -> Infallible {
@@ -44,6 +46,7 @@ async fn keep_placed(node: &Node) -> Infallible {
             tokio::select! {
                 _ = catalog.changed() => {}
                 _ = peers.changed() => {}
+                () = sleep(WATCH_REMOVALS_EVERY), if is_removing(node) => {}
             }
         }
         sleep(PAUSE).await;
@@ -57,9 +60,19 @@ async fn place(node: &Node) -> Result<(), Error> {
                 .await?;
         }
     }
-    node.amend_catalog(|catalog, is_up| Ok(catalog.balance(is_up)))
-        .await
-        .map(drop)
+    let replica = node.host.replica(LOG).ok_or_else(|| node.not_leader(LOG))?;
+    let balanced = node.amend_catalog(|catalog, is_up| {
+        let mut change = catalog.balance(is_up);
+        // A forgotten node exits, and the catalog could be left without a majority for good.
+        (change.removed_nodes).retain(|emptied| !replica.counts_on(emptied.id));
+        Ok(change)
+    });
+    balanced.await.map(drop)
+}
+
+fn is_removing(node: &Node) -> bool {
+    let catalog = node.catalog();
+    (catalog.nodes().values()).any(|node| node.role() == NodeRole::Removing)
 }
 
 async fn keep_growing(node: &Node) -> Infallible {

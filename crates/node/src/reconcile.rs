@@ -39,6 +39,7 @@ fn member_of(replica: &Replica) -> Member {
 fn goal_of(placement: &Placement) -> Goal {
     Goal {
         voters: placement.replicas.iter().map(member_of).collect(),
+        learners: Vec::new(),
         last_serial: placement.last_serial,
     }
 }

@@ -81,9 +81,10 @@ pub(crate) fn plan(replica: &Replica, membership: &Membership) -> Step {
     let wanted: BTreeSet<Member> = goal.voters.iter().copied().chain([me]).collect();
     let is_member = |member: &Member| membership.get_node(member).is_some();
     let is_voter = |member: &Member| membership.voter_ids().any(|voter| voter == *member);
-    let new: Vec<Member> = wanted.iter().copied().filter(|m| !is_member(m)).collect();
+    let kept: BTreeSet<Member> = wanted.iter().chain(&goal.learners).copied().collect();
+    let new: Vec<Member> = kept.iter().copied().filter(|m| !is_member(m)).collect();
     let unwanted: BTreeSet<Member> = membership.non_write_voter_ids().collect();
-    let unwanted = &unwanted - &wanted;
+    let unwanted = &unwanted - &kept;
     if !new.is_empty() {
         let learners = new.into_iter().map(|member| (member, EmptyNode {}));
         return Step::Change(ChangeMembers::AddNodes(learners.collect()));

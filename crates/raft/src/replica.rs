@@ -60,6 +60,8 @@ pub struct ReplicaSpec {
 pub struct Goal {
     /// In the order in which they should lead.
     pub voters: Vec<Member>,
+    /// They get every entry, and no majority needs them.
+    pub learners: Vec<Member>,
     /// The highest serial given out so far. A log with a later member has a later goal.
     pub last_serial: u32,
 }
@@ -176,6 +178,15 @@ impl Replica {
         self.leads()
             && metrics.membership_config == metrics.committed_membership_config
             && *metrics.membership_config.membership() == wanted
+    }
+
+    /// Whether a replica on `node` votes, or may again if the last change of members is undone.
+    pub fn counts_on(&self, node: NodeId) -> bool {
+        let metrics = self.0.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let latest = metrics.membership_config.voter_ids();
+        let mut voters = latest.chain(metrics.committed_membership_config.voter_ids());
+        voters.any(|voter| voter.node == node)
     }
 
     /// On the leader: the nodes whose replicas vote, are up, and keep up.

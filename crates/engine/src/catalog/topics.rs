@@ -91,7 +91,7 @@ impl Catalog {
     }
 
     /// The nodes that are not on their way out.
-    pub(super) fn staying_nodes(&self) -> u32 {
+    pub fn staying_nodes(&self) -> u32 {
         let nodes = self.nodes.values();
         nodes
             .filter(|node| node.role() != NodeRole::Removing)

@@ -215,8 +215,12 @@ async fn follow_nodes(node: Node, config: Config, replica: Replica, told: Arc<Mu
         let catalog = changes.borrow_and_update().clone();
         let mut nodes: Vec<_> = catalog.nodes().values().collect();
         nodes.sort_by_key(|node| node.role());
+        // A node gives up its vote while it is still here to help make that change.
+        let staying = nodes.partition_point(|node| node.role() != NodeRole::Removing);
+        let members = |nodes: &[&stored::Node]| nodes.iter().copied().map(catalog_member).collect();
         replica.set_goal(Goal {
-            voters: nodes.iter().copied().map(catalog_member).collect(),
+            voters: members(&nodes[..staying]),
+            learners: members(&nodes[staying..]),
             last_serial: u32::MAX,
         });
 
