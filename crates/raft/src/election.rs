@@ -54,7 +54,9 @@ fn merit(canvass: &Canvass) -> (Option<RaftId>, Reverse<u32>, u64) {
 /// This replica's answer to another's canvass.
 pub(crate) async fn stance(replica: &Replica, theirs: Canvass) -> Stance {
     let own = own_canvass(replica);
-    let able = can_lead(replica, replica.membership().membership());
+    // One that has stopped will never stand, so it must keep no other from it.
+    let is_running = replica.0.failure.get().is_none();
+    let able = is_running && can_lead(replica, replica.membership().membership());
     if able && replica.0.raft.is_leader() {
         if theirs.term > own.term {
             // Its answer deposes this leader, which nothing else would while the log is idle.
@@ -107,8 +109,8 @@ pub(crate) async fn stand(replica: &Replica) -> Result<(), String> {
 
 /// Stands at the request of the leader of `term`.
 pub(crate) async fn take_over(replica: &Replica, term: u64) -> Result<(), String> {
-    if replica.term() != term || replica.is_reluctant() {
-        return Err("it will not take over".into());
+    if replica.term() != term {
+        return Err("it is in another term".into());
     }
     stand(replica).await
 }

@@ -185,7 +185,8 @@ fn receive(host: &Weak<Host>, bytes: Bytes) -> BoxFuture<'static, Vec<Bytes>> {
         let host = host.ok_or("the node has stopped")?;
         let records = frames.iter().filter(|frame| frame.count > 0);
         let bytes: usize = records.map(Frame::encoded_len).sum();
-        if bytes > 0 && !host.store.has_room(bytes as u64) {
+        // It refuses only what it would tell its leaders of. The store's margin takes the rest.
+        if bytes > 0 && !host.store.has_room(HEADROOM.min(bytes as u64)) {
             return Err("its disk is full".into());
         }
         let replica = host.replica(request.log);

@@ -3,9 +3,9 @@
 use std::io;
 
 use openraft::raft::{AppendEntriesRequest, AppendError, VoteRequest};
-use stratalog_log::Frame;
+use stratalog_log::{Frame, LogIndex};
 
-use crate::types::{entry_of, raft_vote};
+use crate::types::{entry_of, raft_id, raft_vote};
 use crate::wire::{self, reply, request};
 use crate::{Replica, election};
 
@@ -24,10 +24,17 @@ pub(crate) async fn handle(
             let stance = Box::pin(election::stance(replica, canvass)).await;
             Ok(reply::Kind::Stance(stance.into()))
         }
-        request::Kind::TakeOver(term) => {
+        request::Kind::TakeOver(_) if replica.is_reluctant() => Err("it is reluctant".into()),
+        request::Kind::TakeOver(term) | request::Kind::Relieve(term) => {
             Box::pin(election::take_over(replica, term)).await.map(done)
         }
-        request::Kind::CopyStart(start) => Box::pin(incoming.start(log, start)).await.map(done),
+        request::Kind::AskLast(_) => Ok(reply::Kind::Matched(wire::Matched {
+            last: log.last().map(|last| raft_id(last).into()),
+        })),
+        request::Kind::CopyStart(start) => {
+            replica.make_room(start.floor.map(|floor| LogIndex(floor.index)));
+            Box::pin(incoming.start(log, start)).await.map(done)
+        }
         request::Kind::CopyFrames(id) => Box::pin(incoming.add(log, id, frames)).await.map(done),
         request::Kind::CopyFinish(finish) => {
             let vote = Box::pin(incoming.finish(&replica.0.raft, finish)).await?;

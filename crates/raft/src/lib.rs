@@ -18,6 +18,7 @@ mod records;
 mod replica;
 mod steward;
 mod store;
+mod stranded;
 mod types;
 
 mod wire {

@@ -9,7 +9,7 @@ use std::time::Instant;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, EntryPayload, RaftMetrics, SnapshotPolicy, StepDownPolicy};
 use parking_lot::Mutex;
-use stratalog_log::{EntryId, Log};
+use stratalog_log::{EntryId, Log, LogIndex};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
@@ -210,6 +210,15 @@ impl Replica {
         let worth_saving = if self.0.eager { 1 } else { WORTH_SAVING };
         if unsaved >= worth_saving || storage.save_would_free() {
             storage.request_save();
+        }
+    }
+
+    /// On a full disk, frees this replica's records if its leader has deleted them all. It takes
+    /// no more records, so it would never get as far as the trim that says so.
+    pub(crate) fn make_room(&self, leaders_floor: Option<LogIndex>) {
+        if self.0.mesh.is_full() {
+            self.0.storage.progress.lock().deleted_through = leaders_floor;
+            self.tidy();
         }
     }
 

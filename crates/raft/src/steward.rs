@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::reconfigure::{self, Step};
+use crate::stranded::Stall;
 use crate::types::{RaftId, StoredMembership, Types, Vote, entry_id};
 use crate::{Leadership, Records, Replica, election};
 
@@ -41,6 +42,7 @@ pub(crate) struct Steward {
     voted: Option<(Vote, Instant)>,
     leaderless_since: Option<Instant>,
     keep_until: Option<Instant>,
+    stall: Stall,
     peers: tokio::sync::watch::Receiver<()>,
 }
 
@@ -57,6 +59,7 @@ impl Steward {
             voted: None,
             leaderless_since: None,
             keep_until: None,
+            stall: Stall::default(),
         }
     }
 
@@ -97,7 +100,10 @@ impl Steward {
         }
         self.leaderless_since = None;
         replica.0.stood_at.lock().take();
-        self.lead(view).await
+        let (membership, term) = (view.membership.membership(), view.vote.leader_id.term);
+        let last = view.last.map(entry_id);
+        let watch_again = self.stall.watch(&replica, membership, term, last).await;
+        Ok(self.lead(view).await?.or(watch_again))
     }
 
     fn step_down(&self) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use stratalog_client::v1::ErrorReason;
-use stratalog_tests::{Damage, Rig, Shim, cli, files_under, wait_until};
+use stratalog_tests::{Damage, Flow, Rig, Shim, cli, files_under, wait_until};
 
 use super::load::Load;
 use super::*;
@@ -313,4 +313,56 @@ fn a_deletion_that_is_killed_at_any_step_finishes_and_leaves_no_files() {
         rig.cluster.cli("topic describe t").fails("no topic");
         wait_until("the files to go", || segments(&rig, 1).is_empty());
     }
+}
+
+#[test]
+fn records_that_no_follower_has_room_for_block_neither_refusals_nor_trims() {
+    let Some(rig) = with_disks(3) else { return };
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    settle(&rig, &[1, 2, 3]);
+    fill(&rig, "t", 0..20);
+    let first = leader(&rig, "t", 0);
+    let followers = [first % 3 + 1, (first + 1) % 3 + 1];
+
+    // The leader takes a record, and its followers' disks are full by the time it gets there.
+    let mut stub = RecordServiceClient::new(rig.channel(first));
+    for id in followers {
+        rig.network.set_flow(first, id, Flow::Held);
+    }
+    let stranded = async move { stub.produce(request("t", &["stranded"])).await };
+    let stranded = rig.runtime().spawn(stranded);
+    // Asking would take longer than the leader lasts. A wait that is off only makes the case easier.
+    std::thread::sleep(Duration::from_millis(200));
+    followers.into_iter().for_each(|id| rig.fill_disk(id));
+    std::thread::sleep(Duration::from_millis(200));
+    rig.network.heal();
+
+    rig.cluster.cli("topic trim t --before 10 --yes").ok();
+    wait_until("both disks to be reported", || {
+        let status = rig.cluster.node(first).cli("cluster status").ok();
+        status.matches("is full").count() == 2
+    });
+    rig.cluster.cli("produce t refused").fails("is full");
+    let is_acknowledged = rig.runtime().block_on(stranded).unwrap().is_ok();
+    followers.into_iter().for_each(|id| rig.free_disk(id));
+    let records = replicated_records(&rig, &[1, 2, 3]);
+    assert!((10 + usize::from(is_acknowledged)..=11).contains(&records));
+}
+
+#[test]
+fn a_full_disk_that_has_fallen_behind_frees_what_the_others_have_deleted() {
+    let Some(rig) = with_disks(3) else { return };
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    fill(&rig, "t", 0..100);
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 100);
+    wait_until("segments", || !segments(&rig, 2).is_empty());
+    rig.fill_disk(2);
+    wait_until("the full disk to be reported", || {
+        rig.cluster.cli("cluster status").ok().contains("is full")
+    });
+    fill(&rig, "t", 100..300);
+    rig.cluster.cli("topic trim t --before 250 --yes").ok();
+    wait_until("its segments to go", || segments(&rig, 2).is_empty());
+    rig.free_disk(2);
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 50);
 }

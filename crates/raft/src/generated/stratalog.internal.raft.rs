@@ -128,7 +128,7 @@ pub struct Request {
     pub log: u32,
     #[prost(uint64, tag = "2")]
     pub to: u64,
-    #[prost(oneof = "request::Kind", tags = "3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "request::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11")]
     pub kind: ::core::option::Option<request::Kind>,
 }
 /// Nested message and enum types in `Request`.
@@ -151,6 +151,12 @@ pub mod request {
         CopyFrames(u64),
         #[prost(message, tag = "9")]
         CopyFinish(super::CopyFinish),
+        /// Asks for the replica's last entry. The answer is `Matched`.
+        #[prost(bool, tag = "10")]
+        AskLast(bool),
+        /// The leader of this term can commit nothing more, and asks the replica to stand against it.
+        #[prost(uint64, tag = "11")]
+        Relieve(u64),
     }
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]

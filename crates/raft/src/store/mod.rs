@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use stratalog_log::{EntryId, Log, Offset};
+use stratalog_log::{EntryId, Log, LogIndex, Offset};
 use tokio::sync::Notify;
 
 pub(crate) use log_store::LogStore;
@@ -43,6 +43,8 @@ pub(crate) struct Progress {
     pub applied: Option<EntryId>,
     pub saved: Option<Saved>,
     pub purged: Option<EntryId>,
+    /// A leader has said that the records of every frame up to this one are deleted.
+    pub deleted_through: Option<LogIndex>,
     /// How many copies to other replicas are reading the log.
     pub copies: u32,
 }
@@ -55,6 +57,14 @@ pub(crate) struct Saved {
 }
 
 impl Progress {
+    /// The first record that is still needed, if the state at `at` needs those from `offset`.
+    fn keep_from(&self, at: EntryId, offset: Offset) -> Offset {
+        match Some(at.index) <= self.deleted_through {
+            true => Offset(u64::MAX),
+            false => offset,
+        }
+    }
+
     pub fn unsaved_entries(&self) -> u64 {
         let count = |id: Option<EntryId>| id.map_or(0, |id| id.index.0 + 1);
         count(self.applied).saturating_sub(count(self.saved.map(|saved| saved.at)))
@@ -83,9 +93,12 @@ impl Storage {
 
     /// Whether saving the state now would let segments go.
     pub fn save_would_free(&self) -> bool {
-        let applied = self.progress.lock().applied;
-        let freed = |applied: EntryId| self.log.releasable(self.machine.keep_from(), applied.index);
-        self.log.size() >= WORTH_FREEING && applied.and_then(freed).is_some()
+        let progress = *self.progress.lock();
+        let freed = |applied: EntryId| {
+            let keep_from = progress.keep_from(applied, self.machine.keep_from());
+            self.log.releasable(keep_from, applied.index)
+        };
+        self.log.size() >= WORTH_FREEING && progress.applied.and_then(freed).is_some()
     }
 
     /// Frees the segments that are neither needed nor unpurged, and returns how far Raft should
@@ -93,10 +106,10 @@ impl Storage {
     pub fn release(&self) -> Option<EntryId> {
         let progress = self.progress.lock();
         let saved = progress.saved.filter(|_| progress.copies == 0)?;
-        let unneeded = self.log.releasable(saved.keep_from, saved.at.index)?;
+        let keep_from = progress.keep_from(saved.at, saved.keep_from);
+        let unneeded = self.log.releasable(keep_from, saved.at.index)?;
         let purged = progress.purged.map(|id| id.index.min(saved.at.index));
-        if let Some(through) = purged.and_then(|index| self.log.releasable(saved.keep_from, index))
-        {
+        if let Some(through) = purged.and_then(|index| self.log.releasable(keep_from, index)) {
             self.log.release(through, Box::new(drop));
         }
         (Some(unneeded) > progress.purged && self.log.size() >= WORTH_FREEING).then_some(unneeded)
