@@ -30,6 +30,8 @@ pub(crate) struct Storage {
     pub machine: Arc<dyn Machine>,
     pub progress: Mutex<Progress>,
     pub leadership: Mutex<Option<Leadership>>,
+    /// Held while a state is stored, so that a save cannot land on top of a newer installed one.
+    pub storing_state: tokio::sync::Mutex<()>,
     /// Wakes the steward.
     pub poke: Notify,
     /// The steward waits for entries to be applied.
@@ -78,6 +80,7 @@ impl Storage {
             machine,
             progress: Mutex::default(),
             leadership: Mutex::default(),
+            storing_state: tokio::sync::Mutex::default(),
             poke: Notify::new(),
             awaits_apply: AtomicBool::new(false),
             wants_save: AtomicBool::new(false),

@@ -185,8 +185,9 @@ impl RaftStateMachine<Types> for StateMachine {
         let Some(at) = meta.last_log_id.map(entry_id) else {
             return Ok(());
         };
-        let log = &self.storage.log;
-        let state = data.state.clone();
+        let storage = self.storage.clone();
+        let _storing = storage.storing_state.lock().await;
+        let (log, state) = (&storage.log, data.state.clone());
         let stored = if holds(log, at) {
             // Entries after `at` may have been acknowledged, so this log stays.
             durably(|done| log.save_state(at, state, done)).await
@@ -239,9 +240,9 @@ impl RaftSnapshotBuilder<Types> for Saver {
         let at = self.at.ok_or(io::Error::other("nothing is applied"))?;
         let state = Bytes::from(self.state.encode_to_vec());
         let storage = &self.storage;
+        let _storing = storage.storing_state.lock().await;
         // A state that was installed meanwhile is newer, and must stay.
-        let is_newest = || storage.progress.lock().saved.map(|saved| saved.at) < Some(at);
-        if is_newest() {
+        if storage.progress.lock().saved.map(|saved| saved.at) < Some(at) {
             match durably(|done| storage.log.save_state(at, state.clone(), done)).await {
                 // Raft takes a snapshot of nothing for an old one, and keeps what it had.
                 Err(stratalog_log::Error::Full(_) | stratalog_log::Error::Io(_)) => {
@@ -251,8 +252,6 @@ impl RaftSnapshotBuilder<Types> for Saver {
                 }
                 stored => stored.map_err(io::Error::other)?,
             }
-        }
-        if is_newest() {
             storage.progress.lock().saved = Some(Saved {
                 at,
                 keep_from: Offset(self.state.keep_from),

@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use openraft::StorageError;
+use openraft::storage::RaftStateMachine;
 use openraft::testing::log::{StoreBuilder, Suite};
-use stratalog_log::{LogId, Offset, Options, Store};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StorageError};
+use stratalog_log::{EntryId, LogId, LogIndex, Offset, Options, Store};
 
 use super::{LogStore, StateMachine, Storage};
-use crate::types::Types;
+use crate::types::{Entry, Types, frame_of, raft_id};
 use crate::{Command, Leadership, Machine};
 
 struct Stateless;
@@ -45,5 +46,32 @@ async fn passes_the_openraft_storage_suite() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path(), Options::default()).unwrap();
     Suite::test_all(NewLogs(store.clone())).await.unwrap();
+    store.close();
+}
+
+#[tokio::test]
+async fn a_late_save_leaves_an_installed_state_alone() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path(), Options::default()).unwrap();
+    let [old, new] = [0, 1].map(LogIndex).map(|index| EntryId { term: 1, index });
+    let ((), LogStore(storage), mut machine) = NewLogs(store.clone()).build().await.unwrap();
+    let blank = |id| Entry {
+        log_id: raft_id(id),
+        payload: EntryPayload::Blank,
+    };
+    let frames = [old, new].map(blank).map(frame_of);
+    storage.log.append(frames.into(), Box::new(drop));
+    storage.progress.lock().applied = Some(old);
+    let mut saver = machine.get_snapshot_builder().await;
+
+    let ((), LogStore(leaders), mut leader) = NewLogs(store.clone()).build().await.unwrap();
+    leaders.progress.lock().applied = Some(new);
+    let mut sender = leader.get_snapshot_builder().await;
+    let sent = sender.build_snapshot().await.unwrap();
+
+    let installing = machine.install_snapshot(&sent.meta, sent.snapshot);
+    let (installed, saved) = tokio::join!(biased; installing, saver.build_snapshot());
+    assert!(installed.is_ok() && saved.is_ok());
+    assert_eq!(storage.log.saved_state().unwrap().unwrap().0, new);
     store.close();
 }
