@@ -199,7 +199,7 @@ impl Node {
                 self.id,
                 down.join(" or ")
             ),
-            false => "an election is under way".into(),
+            false => (catalog.explain_loss(log)).unwrap_or("an election is under way".into()),
         };
         Error::new(
             ErrorReason::Unavailable,

@@ -184,7 +184,12 @@ impl Call for AskLoad {
         }
         load.problems
             .extend(node.mesh().is_full().then(|| "its disk is full".into()));
-        let faults = node.faults().into_iter().take(PROBLEMS_SHOWN);
+        let lost = catalog.placements().filter_map(|placement| {
+            let (log, nodes) = (placement.log, catalog.lost_disks(placement)?);
+            let is_lost_here = nodes.contains(&node.id) && node.mesh().leader(log).is_none();
+            Some(log).zip(is_lost_here.then(|| catalog.explain_loss(log))?)
+        });
+        let faults = node.faults().into_iter().chain(lost).take(PROBLEMS_SHOWN);
         (load.problems)
             .extend(faults.map(|(log, fault)| format!("{}: {fault}", catalog.name_of(log))));
         Ok(load)

@@ -18,7 +18,9 @@ struct Planner<'a> {
 impl Catalog {
     /// The next steps towards an even, complete placement.
     pub fn balance(&self, is_up: IsUp) -> CatalogChange {
-        let is_copying = |placement: &&Placement| placement.moving && placement.nodes().all(is_up);
+        let is_copying = |placement: &&Placement| {
+            placement.moving && placement.nodes().all(is_up) && self.lost_disks(placement).is_none()
+        };
         let room = MOVES_AT_ONCE.saturating_sub(self.placements().filter(is_copying).count());
         CatalogChange {
             removed_nodes: self.emptied_nodes(),

@@ -1,15 +1,38 @@
 //! Nodes joining, coming back empty, draining and leaving.
 
+use std::collections::BTreeSet;
+
 use stratalog_api::Error;
 
 use super::{Catalog, IsUp, invalid, not_now};
-use crate::stored::{CatalogChange, Node, NodeRole};
+use crate::stored::{CatalogChange, Node, NodeRole, Placement, Replica};
 
 impl Catalog {
     /// Whether this node, with this data directory, was taken out of the cluster.
     pub fn was_removed(&self, node: u32, incarnation: u32) -> bool {
         let mut removed = self.removed_nodes.iter();
         removed.any(|removed| (removed.id, removed.incarnation) == (node, incarnation))
+    }
+
+    /// The nodes whose former disks a log is waiting for, if the other replicas are no majority.
+    pub fn lost_disks(&self, placement: &Placement) -> Option<BTreeSet<u32>> {
+        let is_lost = |replica: &&Replica| {
+            let now = self.nodes.get(&replica.node);
+            now.is_some_and(|node| node.incarnation != replica.incarnation)
+        };
+        let lost = placement.leaving.iter().filter(is_lost);
+        let nodes: BTreeSet<u32> = lost.map(|replica| replica.node).collect();
+        (nodes.len() * 2 >= placement.replicas.len()).then_some(nodes)
+    }
+
+    /// Why `log` can have no leader, if its disks are lost.
+    pub fn explain_loss(&self, log: u32) -> Option<String> {
+        let nodes = self.lost_disks(self.placement(log)?)?;
+        let nodes: Vec<String> = nodes.iter().map(|node| format!("node {node}")).collect();
+        Some(format!(
+            "it needs the former data directory of {}; bring that back, or delete the topic",
+            nodes.join(" or ")
+        ))
     }
 
     pub(super) fn register(&self, mut node: Node) -> Result<CatalogChange, Error> {
@@ -83,11 +106,12 @@ impl Catalog {
         }
         let stranded = self.placements().find(|placement| {
             let up = placement.nodes().filter(|&node| is_up(node)).count();
-            placement.mentions(id) && up * 2 <= placement.replicas.len()
+            let is_lost = self.lost_disks(placement).is_some();
+            placement.mentions(id) && (is_lost || up * 2 <= placement.replicas.len())
         });
         match stranded {
             Some(placement) => Err(not_now(format!(
-                "most replicas of {} are down, so it cannot be moved; start them, or delete the topic",
+                "most replicas of {} are down or lost, so it cannot be moved; start them, or delete the topic",
                 self.name_of(placement.log)
             ))),
             None => Ok(()),

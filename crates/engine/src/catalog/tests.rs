@@ -174,6 +174,25 @@ fn an_empty_disk_gets_new_replicas_and_the_old_disk_gets_its_own_back() {
 }
 
 #[test]
+fn partitions_that_were_lost_with_a_disk_are_named_and_hold_up_no_others() {
+    let mut cluster = Cluster::of(3);
+    cluster.create("lone", 300, 1).unwrap();
+    cluster.ask(Kind::Register(node(3, 8))).unwrap();
+    cluster.create("kept", 8, 3).unwrap();
+    cluster.ask(Kind::Register(node(4, 7))).unwrap();
+    let catalog = &cluster.catalog;
+    let moved = catalog.balance(&|_| true).placements;
+    assert!(moved.iter().any(|next| next.nodes().any(|node| node == 4)));
+    let losses: Vec<_> = (1..=308)
+        .filter_map(|log| catalog.explain_loss(log))
+        .collect();
+    assert_eq!(losses.len(), 100);
+    assert!(losses[0].contains("data directory of node 3"));
+    let refusal = cluster.set_role(3, NodeRole::Removing).unwrap_err();
+    assert!(refusal.message().contains("down or lost"), "{refusal}");
+}
+
+#[test]
 fn damaged_replicas_are_replaced_one_at_a_time() {
     let mut cluster = Cluster::of(3);
     cluster.create("t", 1, 0).unwrap();
