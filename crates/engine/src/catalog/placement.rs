@@ -33,6 +33,7 @@ impl Placement {
             }
         });
         self.replicas.insert(position, replica);
+        self.lacks_replica = false;
         self.moving = true;
     }
 
@@ -176,6 +177,7 @@ impl Catalog {
                     placement.replicas.len() >= self.replicas_wanted(topic).max(2) as usize;
                 (is_whole && !placement.moving).then(|| {
                     placement.remove(position);
+                    placement.lacks_replica = true;
                     placement
                 })
             });

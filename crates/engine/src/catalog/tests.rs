@@ -210,6 +210,19 @@ fn damaged_replicas_are_replaced_one_at_a_time() {
 }
 
 #[test]
+fn a_damaged_replica_on_two_nodes_costs_no_partition_its_second_copy() {
+    let mut cluster = Cluster::of(3);
+    cluster.create("t", 4, 0).unwrap();
+    cluster.set_role(3, NodeRole::Removing).unwrap();
+    cluster.come_to_rest();
+    let replica = Some(cluster.catalog.placement(1).unwrap().replicas[0]);
+    let retire = Kind::Retire(Retire { log: 1, replica });
+    cluster.ask(retire).unwrap();
+    cluster.come_to_rest();
+    assert_eq!(cluster.spread("t", 2), [4, 4]);
+}
+
+#[test]
 fn added_partitions_take_records_only_after_the_seals() {
     let mut cluster = Cluster::of(1);
     cluster.create("t", 2, 0).unwrap();

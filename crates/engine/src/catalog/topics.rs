@@ -4,7 +4,7 @@ use stratalog_api::v1::{self, ErrorReason, retention::Rule};
 use stratalog_api::{Error, check_name, limits};
 
 use super::{Catalog, IsUp, REPLIES, invalid, not_now};
-use crate::stored::{CatalogChange, NodeRole, PastLayout, Topic, TopicKind};
+use crate::stored::{CatalogChange, NodeRole, PastLayout, Placement, Topic, TopicKind};
 
 const DEFAULT_PARTITIONS: u32 = 4;
 const DEFAULT_REPLICAS: u32 = 3;
@@ -101,10 +101,8 @@ impl Catalog {
     pub(super) fn replicas_wanted(&self, topic: &Topic) -> u32 {
         let nodes = self.staying_nodes();
         // A cluster that shrinks to two nodes keeps the two copies it can.
-        let placed = topic
-            .placements
-            .first()
-            .map_or(1, |first| first.replicas.len());
+        let copies = |first: &Placement| first.replicas.len() + usize::from(first.lacks_replica);
+        let placed = topic.placements.first().map_or(1, copies);
         match topic.replicas {
             0 if nodes >= DEFAULT_REPLICAS => DEFAULT_REPLICAS,
             0 => nodes.min(placed as u32),

@@ -175,6 +175,9 @@ pub struct Placement {
     /// The log's members are not `replicas` yet.
     #[prost(bool, tag = "6")]
     pub moving: bool,
+    /// A damaged replica was taken out, and none has been added since.
+    #[prost(bool, tag = "7")]
+    pub lacks_replica: bool,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Replica {
