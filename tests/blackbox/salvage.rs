@@ -78,6 +78,20 @@ fn a_lone_nodes_damaged_partition_is_reported_and_salvaged() {
 }
 
 #[test]
+fn readers_and_groups_get_past_last_records_that_were_given_up() {
+    let mut cluster = Cluster::start(1);
+    let [first, second, _] = fill(&cluster);
+    cluster.node_mut(1).terminate();
+    harm(&cluster.node(1).data_dir.join("store/logs"), "third");
+    offline(&cluster, "salvage --yes").ok();
+    cluster.node_mut(1).start();
+    for flags in ["--until end", "--until end --group g"] {
+        let read = cluster.cli(&format!("consume orders {flags}")).ok();
+        assert!(read == first.clone() + &second, "{flags}");
+    }
+}
+
+#[test]
 fn a_lone_nodes_damaged_journal_is_salvaged_up_to_the_damage() {
     let mut cluster = Cluster::start(1);
     let [first, ..] = fill(&cluster);

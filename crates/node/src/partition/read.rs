@@ -142,6 +142,16 @@ impl Partition {
                 Some(remainder) => vec![remainder],
                 None => self.runs(from, budget).await?,
             };
+            if (runs.first()).is_none_or(|(run, _)| run.base_offset >= bounds.end) {
+                // A salvage gave up the last records. An empty batch takes the reader past them.
+                batches.push(StoredBatch {
+                    partition: self.partition,
+                    base_offset: bounds.end,
+                    ..StoredBatch::default()
+                });
+                budget.bytes = budget.bytes.saturating_sub(BATCH_OVERHEAD);
+                break;
+            }
             for (run, weight) in runs
                 .into_iter()
                 .take_while(|(run, _)| run.base_offset < bounds.end)
@@ -168,7 +178,7 @@ impl Partition {
         Ok(())
     }
 
-    /// At least one run, the first of which starts at `from` or after a gap.
+    /// Runs, the first of which starts at `from` or after a gap.
     async fn runs(&self, from: u64, budget: &Budget) -> Result<Vec<(Run, usize)>, Error> {
         // Few records may be few bytes: look at little first, so as not to verify what is not sent.
         let bytes = budget
@@ -180,7 +190,12 @@ impl Partition {
         let frames = frames.map_err(|cause| {
             storage_error(cause).with_context(self.node.catalog().name_of(self.log))
         })?;
-        if frames.is_empty() {
+        // What a follower lacks may have been deleted by a trim that it has yet to hear of.
+        if frames
+            .first()
+            .is_none_or(|first| first.base_offset.0 > from)
+            && !self.leads()
+        {
             return Err(self.node.not_leader(self.log));
         }
         let runs = frames.into_iter().map(|frame| {
