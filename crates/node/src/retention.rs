@@ -41,13 +41,34 @@ async fn enforce_on(node: &Node, topic: &Topic) {
             partition.with_state(|state| state.expiry(state.keeping_ids(rule, window_ms), now_ms));
         (cutoff_ms.is_some() || share.is_some()).then_some((partition, cutoff_ms))
     });
-    let due: Vec<_> = due.collect();
+    let mut due: Vec<_> = due.collect();
+    if rule.waits_for_groups {
+        wait_for_pins(node, topic, &mut due).await;
+    }
     let trim = async |(partition, cutoff_ms): (Arc<Partition>, Option<u64>)| {
         if let Err(error) = trim(&partition, rule, cutoff_ms, share).await {
             tracing::debug!(%error, "retention tries partition {} again later", partition.partition);
         }
     };
     stream::iter(due).for_each_concurrent(AT_ONCE, trim).await;
+}
+
+/// Takes the cutoff from each added partition that some group of the topic has yet to pin. Until
+/// then, the groups that got there first would look like all of them.
+async fn wait_for_pins(node: &Node, topic: &Topic, due: &mut [(Arc<Partition>, Option<u64>)]) {
+    let first_added = (topic.past_layouts.first()).map_or(topic.layout, |past| past.layout);
+    let added = due
+        .iter_mut()
+        .filter(|(partition, cutoff_ms)| partition.partition >= first_added && cutoff_ms.is_some());
+    let added: Vec<_> = added.collect();
+    if added.is_empty() {
+        return;
+    }
+    let oldest = node.inspect(&[topic.placements[0].log]).await.remove(0);
+    for (partition, cutoff_ms) in added {
+        let is_pinned = partition.with_state(|state| state.has_groups_of(&oldest.pins));
+        cutoff_ms.take_if(|_| oldest.error.is_some() || !is_pinned);
+    }
 }
 
 /// The bytes that one partition may keep, if the topic is over its size.

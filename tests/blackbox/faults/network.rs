@@ -201,3 +201,51 @@ fn slow_links_do_not_set_the_clock_back() {
     rig.network.heal();
     assert!(append_times(&rig)[0] + 1 >= before);
 }
+
+#[test]
+fn an_added_partition_keeps_its_records_for_a_group_that_cannot_reach_it_yet() {
+    let rig = Rig::start(3);
+    let cli = |node: u32, arguments: &str| rig.cluster.node(node).cli(arguments);
+    cli(1, "topic create t -p 1 --replicas 1 --retention consumed").ok();
+    let groups = (0..12).map(|number| format!("g{number}"));
+    for group in groups.clone() {
+        cli(1, &format!("group create {group} --topic t")).ok();
+    }
+    settle(&rig, &[1, 2, 3]);
+
+    // The catalog's leader reaches both others. Some groups' shards are on each side of the cut.
+    let middle = cli(1, "cluster status").json()["catalog_leader"]
+        .as_u64()
+        .unwrap() as u32;
+    let (near, far) = (middle % 3 + 1, (middle + 1) % 3 + 1);
+    rig.network.cut(near, far);
+    cli(middle, "topic alter t --partitions 3").ok();
+    let added = (1..3).find(|&partition| leader(&rig, "t", partition) != middle);
+    let added = added.expect("the partitions are on three nodes");
+    cli(middle, &format!("produce t kept -p {added}")).ok();
+    let read = |group: &str, flags: &str| {
+        cli(middle, &format!("consume t --group {group} {flags}"))
+            .run()
+            .stdout
+    };
+    let reading = |group: String| (read(&group, "--idle 1s --timeout 1s"), group);
+    let first_reads: Vec<_> = std::thread::scope(|scope| {
+        let readers = groups.map(|group| scope.spawn(move || reading(group)));
+        let readers: Vec<_> = readers.collect();
+        readers
+            .into_iter()
+            .map(|reader| reader.join().unwrap())
+            .collect()
+    });
+    // Time for the pins to follow, and for retention to act on them.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    rig.network.heal();
+    for (_, group) in first_reads.iter().filter(|(read, _)| read.is_empty()) {
+        assert_eq!(read(group, "--until end"), "kept\n", "{group}");
+    }
+    stratalog_tests::wait_until("the record to go, now that all have read it", || {
+        cli(middle, &format!("consume t -p {added} --until end"))
+            .ok()
+            .is_empty()
+    });
+}

@@ -4,7 +4,7 @@ use stratalog_api::v1::Retention;
 use stratalog_api::v1::retention::Rule;
 
 use super::PartitionState;
-use crate::stored::Trim;
+use crate::stored::{Pin, Trim};
 
 const DEFAULT_AGE_MS: u64 = 7 * 24 * 3600 * 1000;
 
@@ -38,6 +38,11 @@ impl PartitionState {
             true => pinned.unwrap_or(0).min(self.bounds.end),
             false => self.bounds.end,
         }
+    }
+
+    /// Whether each group that has one of `pins`, in another partition, has one here too.
+    pub fn has_groups_of(&self, pins: &[Pin]) -> bool {
+        pins.iter().all(|pin| self.pins.contains_key(&pin.group))
     }
 
     /// An id is forgotten with its record, so a rule that is no hard limit waits for the window.
