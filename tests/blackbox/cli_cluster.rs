@@ -76,3 +76,19 @@ fn three_nodes_shrink_to_one_at_once() {
     cluster.node(1).cli("topic create after").ok();
     assert_eq!(cluster.node(1).cli("consume t --until end").ok(), "a\n");
 }
+
+#[test]
+fn members_restart_although_the_node_that_they_joined_through_is_now_a_stranger() {
+    let mut cluster = Cluster::start(1);
+    join(&mut cluster);
+    join(&mut cluster);
+    cluster.cli("topic create t").ok();
+    cluster.cli("produce t a").ok();
+    cluster.cli("cluster rebalance").ok();
+    wait_until("a healthy cluster", || status(&cluster)["healthy"] == true);
+    cluster.kill_all();
+    std::fs::remove_dir_all(&cluster.node(1).data_dir).unwrap();
+    cluster.node_mut(1).start();
+    cluster.start_all();
+    assert_eq!(cluster.node(2).cli("consume t --until end").ok(), "a\n");
+}

@@ -55,8 +55,13 @@ pub(super) async fn check_cluster(config: &Config, own: &Identity) -> Result<(),
     let foreign =
         clusters.filter(|other| !other.cluster.is_empty() && other.cluster != own.cluster);
     let foreign: Vec<_> = foreign.collect();
-    // With a majority of strangers, this node is the one in the wrong place.
-    match foreign.len() * 2 > config.peers.len() {
+    // With a majority of strangers, this node is the one in the wrong place. The one node that
+    // `--join` names may itself have lost its disk, and founded a cluster of its own.
+    let nodes = match config.join {
+        Some(_) => own.peers.len().saturating_sub(1),
+        None => config.peers.len(),
+    };
+    match foreign.len() * 2 > nodes {
         true => Err(StartError::Refused(format!(
             "the data directory belongs to cluster {}, and node {} to another cluster, {}; use this node's own directory, or an empty one",
             own.cluster, foreign[0].node, foreign[0].cluster
