@@ -8,7 +8,8 @@ use tokio::sync::Notify;
 
 use crate::Node;
 
-const LAST_STRETCH_MS: u64 = 2;
+/// That lateness, and the part of the present millisecond that has passed.
+const LAST_STRETCH_MS: u64 = 3;
 
 /// The cluster's clock can step, so no sleep is longer than this.
 const LONGEST_SLEEP_MS: u64 = 500;
