@@ -38,6 +38,9 @@ pub const GROUP_NAME_BYTES: usize = NAME_BYTES - 4;
 /// The most unsettled records that one consumer can ask for.
 pub const PREFETCH: u32 = 1_000_000;
 
+/// The most records that the receipts of one acknowledgement name.
+pub const ACK_RECORDS: u64 = 4_000_000;
+
 /// The most consumers in one group.
 pub const CONSUMERS: usize = 10_000;
 

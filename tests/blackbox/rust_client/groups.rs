@@ -27,6 +27,7 @@ fn subscription(group: &str, mode: GroupMode) -> v1::SubscribeRequest {
             ..Default::default()
         }),
         prefetch: 0,
+        ..Default::default()
     }
 }
 

@@ -1895,6 +1895,9 @@ pub struct SubscribeRequest {
     /// 0 follows its pace: 100, or as many as it settled in the last 0.1 to 0.2 s if that is more.
     #[prost(uint32, tag = "5")]
     pub prefetch: u32,
+    /// Saves work at millions of records a second: where a delivery's offsets are consecutive, `offsets` holds only the first.
+    #[prost(bool, tag = "6")]
+    pub short_offsets: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SubscribeResponse {

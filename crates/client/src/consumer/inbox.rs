@@ -71,7 +71,12 @@ impl Inbox {
         if let Some(membership) = reply.membership {
             self.change_membership(membership, acks);
         }
-        for delivery in reply.deliveries {
+        for mut delivery in reply.deliveries {
+            if let (&[first], Some(receipt)) = (&delivery.offsets[..], delivery.receipt) {
+                delivery
+                    .offsets
+                    .extend(first + 1..first + u64::from(receipt.count));
+            }
             let number = self.lane_of(&delivery);
             let delivery = Delivery::new(delivery, number, self.epoch);
             if let Some(number) = number.filter(|_| !delivery.redriven) {

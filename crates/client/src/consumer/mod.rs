@@ -102,6 +102,7 @@ impl Shared {
 impl Client {
     /// Joins a group, which is created if it does not exist, and returns once it is a member.
     pub async fn consumer(&self, mut request: v1::SubscribeRequest) -> Result<Consumer, Error> {
+        request.short_offsets = true;
         let shared = Arc::<Shared>::default();
         let stream = session::subscribe(self, &request, &shared).await?;
         request.consumer = shared.state.lock().inbox.membership.consumer.clone();

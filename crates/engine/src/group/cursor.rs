@@ -364,7 +364,7 @@ impl Group {
             runs.for_each(|run| push_run(&mut opened, run));
             ready.clone_from(&opened);
         }
-        ready.into_iter().for_each(|run| lane.ready.insert(run));
+        lane.ready.insert_all(ready);
         advanced.opened = pack(opened);
         self.advance(advanced);
     }

@@ -12,8 +12,9 @@ use super::settings::is_positional;
 use super::{Group, LaneId, MemberId};
 use crate::stored::{Grant, RecordsLeased};
 
-/// A lane's turn is at least this many records, if it has them: a lease costs the same for few.
-const LEAST_TURN: u64 = 1_024;
+/// A member that takes this many records is fast, and gains from long runs of one lane. A slower one
+/// gains from having many lanes to work on at once.
+const BULK: u64 = 1_000;
 /// How long a suspect waits for a stream that holds records and settles none.
 const PATIENCE_MS: u64 = 1_000;
 
@@ -202,6 +203,8 @@ impl Group {
     fn serve_offers(&mut self, member: MemberId, mut room: u64) {
         let is_in_order = is_positional(self.mode());
         let pool = is_in_order.then_some(member);
+        let capacity = self.members[&member].held + room;
+        let least_turn = if capacity >= BULK { capacity / 4 } else { 1 };
         let mut turns = self.offers.get(&pool).map_or(0, |lanes| lanes.len()) as u64;
         while room > 0
             && turns > 0
@@ -210,7 +213,7 @@ impl Group {
                 .get_mut(&pool)
                 .and_then(|lanes| lanes.pop_front())
         {
-            let turn = room.div_ceil(turns).max(LEAST_TURN).min(room);
+            let turn = room.div_ceil(turns).max(least_turn).min(room);
             turns -= 1;
             let Some(lane) = self.lanes.get_mut(&id) else {
                 continue;
@@ -268,7 +271,7 @@ impl Group {
         member.leases.insert(tag, self.now.steady_ms);
         for tags in leases.live.runs(lease.tags.clone()) {
             member.held += tags.end - tags.start;
-            lease.offsets(tags).for_each(|run| lane.leased.insert(run));
+            lane.leased.insert_all(lease.offsets(tags));
         }
     }
 

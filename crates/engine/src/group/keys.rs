@@ -9,6 +9,7 @@ use stratalog_api::murmur2;
 pub const NO_KEY: u64 = 0;
 
 const NONE: u64 = u64::MAX;
+const PAGE: u64 = 16;
 
 /// The hash that stands for a key in a group's stored state, so it must never change. Keys that
 /// share one are kept in order together, which is harmless.
@@ -28,16 +29,64 @@ struct Queue {
     moving: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Link {
     key: u64,
     previous: u64,
     next: u64,
 }
 
+/// Links by offset. They are mostly used in the order of their offsets, so neighbours share a page.
+/// A free place has [`NO_KEY`].
+#[derive(Debug, Default)]
+struct Links(HashMap<u64, Box<Page>>);
+
+#[derive(Debug, Default)]
+struct Page {
+    used: usize,
+    links: [Link; PAGE as usize],
+}
+
+impl Links {
+    #[inline]
+    fn get(&self, offset: u64) -> Option<&Link> {
+        let link = &self.0.get(&(offset / PAGE))?.links[(offset % PAGE) as usize];
+        (link.key != NO_KEY).then_some(link)
+    }
+
+    #[inline]
+    fn neighbour(&mut self, offset: u64) -> &mut Link {
+        let page = self.0.get_mut(&(offset / PAGE));
+        &mut page.expect("neighbours are linked").links[(offset % PAGE) as usize]
+    }
+
+    #[inline]
+    fn insert(&mut self, offset: u64, link: Link) {
+        let page = self.0.entry(offset / PAGE).or_default();
+        page.used += 1;
+        page.links[(offset % PAGE) as usize] = link;
+    }
+
+    #[inline]
+    fn remove(&mut self, offset: u64) -> Option<Link> {
+        let page = self.0.get_mut(&(offset / PAGE))?;
+        let link = std::mem::take(&mut page.links[(offset % PAGE) as usize]);
+        if link.key == NO_KEY {
+            return None;
+        }
+        page.used -= 1;
+        if page.used == 0 {
+            self.0.remove(&(offset / PAGE));
+        }
+        Some(link)
+    }
+}
+
 /// What a record's removal means for its key.
 pub(super) enum Removed {
     Nothing,
+    /// It was not the head.
+    Overtook,
     NewHead(u64),
     Emptied(u64),
 }
@@ -45,12 +94,12 @@ pub(super) enum Removed {
 #[derive(Debug, Default)]
 pub(super) struct Keys {
     queues: HashMap<u64, Queue>,
-    links: HashMap<u64, Link>,
+    links: Links,
 }
 
 impl Keys {
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty()
+        self.queues.is_empty()
     }
 
     /// Queues a record, unless its key has `most` already. Answers whether it is the head.
@@ -76,7 +125,7 @@ impl Keys {
             }
         };
         if previous != NONE {
-            link(&mut self.links, previous).next = offset;
+            self.links.neighbour(previous).next = offset;
         }
         self.links.insert(
             offset,
@@ -95,7 +144,7 @@ impl Keys {
             key,
             previous,
             next,
-        }) = self.links.remove(&offset)
+        }) = self.links.remove(offset)
         else {
             return Removed::Nothing;
         };
@@ -108,26 +157,30 @@ impl Keys {
         if next == NONE {
             queue.tail = previous;
         } else {
-            link(&mut self.links, next).previous = previous;
+            self.links.neighbour(next).previous = previous;
         }
         if previous == NONE {
             queue.moving = true;
             return Removed::NewHead(next);
         }
-        link(&mut self.links, previous).next = next;
-        Removed::Nothing
+        self.links.neighbour(previous).next = next;
+        Removed::Overtook
     }
 
     /// The record of the same key that this one waits for.
     pub fn previous(&self, offset: u64) -> Option<u64> {
-        let previous = self.links.get(&offset).map(|link| link.previous);
+        let previous = self.links.get(offset).map(|link| link.previous);
         previous.filter(|&previous| previous != NONE)
     }
 
     /// A record's key, and how many others of that key are queued.
     pub fn company(&self, offset: u64) -> Option<(u64, u32)> {
-        let key = self.links.get(&offset)?.key;
+        let key = self.links.get(offset)?.key;
         Some((key, self.queues[&key].len - 1))
+    }
+
+    pub fn is_queued(&self, offset: u64) -> bool {
+        self.links.get(offset).is_some()
     }
 
     pub fn has(&self, key: u64) -> bool {
@@ -146,8 +199,4 @@ impl Keys {
         });
         stuck.collect()
     }
-}
-
-fn link(links: &mut HashMap<u64, Link>, offset: u64) -> &mut Link {
-    links.get_mut(&offset).expect("neighbours are linked")
 }

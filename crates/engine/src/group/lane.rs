@@ -10,7 +10,7 @@ use stratalog_api::v1::DeadReason;
 
 use super::keys::{Keys, Removed};
 use super::ledger::{Change, Progress};
-use super::numbers::{ALL, Numbers, Run, one};
+use super::numbers::{ALL, Numbers, Run, one, push_run};
 use super::{Extent, Group, LaneId, MemberId, Source};
 use crate::stored::{LaneKey, LaneOpened, LeaseEnd};
 
@@ -91,31 +91,37 @@ impl Lane {
         self.doomed.insert(run);
     }
 
-    /// Drops records that the ledger has closed, and lets the next of each key go.
-    pub fn forget(&mut self, progress: &Progress, run: Run, wall_ms: u64) {
-        self.unindexed.remove(run.clone());
-        self.expired.remove(run.clone());
+    /// Drops records that are finished, and lets the next of each key go. Answers whether any of them
+    /// had an earlier record of its key before it.
+    pub fn forget(&mut self, progress: &Progress, runs: &[Run], wall_ms: u64) -> bool {
+        self.unindexed.remove_all(runs.iter().cloned());
+        self.expired.remove_all(runs.iter().cloned());
         if self.keys.is_empty() {
-            return;
+            return false;
         }
-        for offset in run {
+        let (mut heads, mut has_overtaken) = (Vec::new(), false);
+        for offset in runs.iter().cloned().flatten() {
             match self.keys.remove(offset) {
-                Removed::NewHead(next) if self.is_filed_elsewhere(next) => {}
-                // Leases from another mode can end several records of a key at once.
-                Removed::NewHead(next) if !progress.open.contains(next) => {}
-                Removed::NewHead(next) => self.file_one(progress, next, true, wall_ms),
+                Removed::NewHead(next) => heads.push(next),
                 Removed::Emptied(key) if progress.parked.contains_key(&key) => {
                     self.starved.insert(key);
                 }
+                Removed::Overtook => has_overtaken = true,
                 Removed::Emptied(_) | Removed::Nothing => {}
             }
         }
-    }
-
-    fn is_filed_elsewhere(&self, offset: u64) -> bool {
-        self.leased.contains(offset)
-            || self.doomed.contains(offset)
-            || self.delayed.contains(offset)
+        // A head may have gone too, or be leased since before the group was keyed.
+        heads.retain(|&head| self.keys.is_queued(head) && !self.leased.contains(head));
+        let mut plain = Vec::new();
+        for head in heads {
+            match progress.marks.contains_key(&head) {
+                _ if self.doomed.contains(head) => {}
+                true => self.file_one(progress, head, true, wall_ms),
+                false => push_run(&mut plain, one(head)),
+            }
+        }
+        self.ready.insert_all(plain);
+        has_overtaken
     }
 
     /// In order, nothing passes the first record that is not simply ready.

@@ -106,13 +106,20 @@ impl Progress {
     }
 
     /// Returns the weight that this frees.
-    fn close(&mut self, run: Run) -> usize {
-        self.open.remove(run.clone());
-        if self.marks.is_empty() {
-            return 0;
-        }
-        let closed = self.marks.extract_if(run, |_, _| true);
-        closed.map(|(_, mark)| weight_of(&mark)).sum()
+    fn close(&mut self, runs: impl Iterator<Item = Run>) -> usize {
+        let mut freed = 0;
+        let runs = runs.inspect(|run| {
+            if self
+                .marks
+                .last_key_value()
+                .is_some_and(|(&last, _)| last >= run.start)
+            {
+                let closed = self.marks.extract_if(run.clone(), |_, _| true);
+                freed += closed.map(|(_, mark)| weight_of(&mark)).sum::<usize>();
+            }
+        });
+        self.open.remove_all(runs);
+        freed
     }
 
     fn weight(&self) -> usize {
@@ -211,10 +218,7 @@ impl Ledger {
                 self.leases.end(ended, |lease, tags| {
                     if is_done {
                         let lane = lane_of(&mut self.lanes, lease.lane);
-                        self.weight -= lease
-                            .offsets(tags)
-                            .map(|run| lane.close(run))
-                            .sum::<usize>();
+                        self.weight -= lane.close(lease.offsets(tags));
                     }
                 });
             }
@@ -239,8 +243,8 @@ impl Ledger {
                     } else {
                         self.dead_lettered += run.end - run.start;
                     }
-                    self.weight -= lane.close(run);
                 }
+                self.weight -= lane.close(unpack(&finished.offsets));
             }
             Change::History(history) => {
                 self.leases.restore(history);
@@ -271,8 +275,8 @@ impl Ledger {
         lane.behind = advanced.behind;
         lane.lost += advanced.lost;
         self.lost += advanced.lost;
-        unpack(&advanced.opened).for_each(|run| lane.open.insert(run));
-        unpack(&advanced.evicted).for_each(|run| lane.open.remove(run));
+        lane.open.insert_all(unpack(&advanced.opened));
+        lane.open.remove_all(unpack(&advanced.evicted));
         self.weight -= lane.parked.len() * PARKED_BYTES;
         lane.parked.extend(&advanced.parked);
         for key in &advanced.unparked {

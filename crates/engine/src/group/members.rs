@@ -17,6 +17,7 @@ const SILENT_STREAM_MS: u64 = 10_000;
 /// A stream with no prefetch of its own holds what it settled in the last one to two periods.
 const PACE_PERIOD_MS: u64 = 100;
 const LEAST_PREFETCH: u64 = 100;
+const FAST_PREFETCH: u64 = 50_000;
 const LEAVERS_REMEMBERED: usize = 1_024;
 
 #[derive(Debug, Default)]
@@ -52,7 +53,13 @@ impl Member {
             _ if !self.is_attached => 0,
             0 => {
                 let settled: u64 = self.pace_in(steady_ms / PACE_PERIOD_MS).iter().sum();
-                settled.clamp(LEAST_PREFETCH, limits::PREFETCH.into())
+                let limit = settled.clamp(LEAST_PREFETCH, limits::PREFETCH.into());
+                // A fast stream is topped up in large steps, since each one cuts a stored batch.
+                if limit > FAST_PREFETCH && self.held > limit - limit / 4 {
+                    0
+                } else {
+                    limit
+                }
             }
             prefetch => prefetch,
         };
@@ -129,7 +136,7 @@ impl Group {
         member.prefetch = stored.prefetch.into();
         member.seen_ms = self.now.steady_ms;
         member.progress_ms = self.now.steady_ms;
-        self.was_joined = true;
+        self.expecting_ms = None;
         self.is_unbalanced = true;
     }
 
@@ -204,11 +211,11 @@ impl Group {
 
     /// Whether the group is ephemeral, and should be deleted now.
     pub fn is_abandoned(&self) -> bool {
-        let has_waited = self.now.steady_ms >= self.began_ms + self.lease_ms();
+        let is_early = |since: u64| self.now.steady_ms < since + self.lease_ms();
         self.ledger.definition.ephemeral
             && self.members.is_empty()
             && self.with_doomed.is_empty()
-            && (self.was_joined || has_waited)
+            && !self.expecting_ms.is_some_and(is_early)
     }
 
     /// Removes a member whose stream has closed. Its tags from `unused_from` on count no attempt.
@@ -216,6 +223,12 @@ impl Group {
         let unused = self.tags_of(self.members[&id].leases.keys(), unused_from..u64::MAX);
         self.return_tags(unused, LeaseEnd::Taken);
         self.expel(id, "its consumer's stream closed");
+    }
+
+    /// Removes a member whose stream the broker has ended. It is not at fault, and may well come back.
+    pub fn dismiss(&mut self, id: MemberId) {
+        self.close(id, 0);
+        self.expecting_ms = Some(self.now.steady_ms);
     }
 
     /// Removes a member that did not say goodbye. Each record that it holds has failed, for `cause`.

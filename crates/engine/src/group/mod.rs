@@ -127,7 +127,8 @@ pub struct Group {
     names: HashMap<String, MemberId>,
     /// The latest streams that left of their own accord.
     left: VecDeque<u64>,
-    was_joined: bool,
+    /// Since when a consumer is expected, for which an ephemeral group waits one lease.
+    expecting_ms: Option<u64>,
     is_unbalanced: bool,
     /// Members that may have room for more.
     hungry: VecDeque<MemberId>,
@@ -182,7 +183,7 @@ impl Group {
             members: BTreeMap::new(),
             names: HashMap::default(),
             left: VecDeque::new(),
-            was_joined: false,
+            expecting_ms: Some(now.steady_ms),
             is_unbalanced: true,
             hungry: VecDeque::new(),
             extended_at: HashMap::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::iter::from_fn;
+use std::iter::{Peekable, from_fn};
 use std::ops::Range;
 
 /// Consecutive offsets or tags.
@@ -51,30 +51,49 @@ impl Numbers {
         self.runs(within).map(|run| run.end - run.start).sum()
     }
 
-    pub fn insert(&mut self, mut run: Run) {
-        while !run.is_empty() {
-            let words = self.pages.entry(run.start / PAGE).or_default();
-            take_page(&mut run, |word, mask| {
+    #[inline]
+    pub fn insert(&mut self, run: Run) {
+        self.insert_all([run]);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, run: Run) {
+        self.remove_all([run]);
+    }
+
+    /// Runs that follow one another in a page share its lookup.
+    pub fn insert_all(&mut self, runs: impl IntoIterator<Item = Run>) {
+        let mut runs = runs.into_iter().filter(|run| !run.is_empty()).peekable();
+        while let Some(first) = runs.peek() {
+            let page = first.start / PAGE;
+            let words = self.pages.entry(page).or_default();
+            take_page(&mut runs, page, |word, mask| {
                 self.len += u64::from((mask & !words[word]).count_ones());
                 words[word] |= mask;
             });
         }
     }
 
-    pub fn remove(&mut self, mut run: Run) {
-        while !run.is_empty() && !self.is_empty() {
-            let Entry::Occupied(mut page) = self.pages.entry(run.start / PAGE) else {
-                let next = self.pages.range(run.start / PAGE..).next();
-                run.start = next.map_or(run.end, |(page, _)| page * PAGE);
+    /// Runs that follow one another in a page share its lookup.
+    pub fn remove_all(&mut self, runs: impl IntoIterator<Item = Run>) {
+        let mut runs = runs.into_iter().filter(|run| !run.is_empty()).peekable();
+        while !self.is_empty()
+            && let Some(first) = runs.peek_mut()
+        {
+            let page = first.start / PAGE;
+            let Entry::Occupied(mut entry) = self.pages.entry(page) else {
+                let next = self.pages.range(page..).next();
+                first.start = next.map_or(first.end, |(page, _)| page * PAGE);
+                runs.next_if(Run::is_empty);
                 continue;
             };
-            let words = page.get_mut();
-            take_page(&mut run, |word, mask| {
+            let words = entry.get_mut();
+            take_page(&mut runs, page, |word, mask| {
                 self.len -= u64::from((mask & words[word]).count_ones());
                 words[word] &= !mask;
             });
             if *words == [0; WORDS] {
-                page.remove();
+                entry.remove();
             }
         }
     }
@@ -137,20 +156,24 @@ impl Numbers {
 impl FromIterator<Run> for Numbers {
     fn from_iter<Runs: IntoIterator<Item = Run>>(runs: Runs) -> Self {
         let mut numbers = Self::default();
-        runs.into_iter().for_each(|run| numbers.insert(run));
+        numbers.insert_all(runs);
         numbers
     }
 }
 
-/// Cuts the part of `run` that lies in its first page off it, and visits that part's words.
+/// Takes from the front of `runs` what lies in `page`, and visits its words.
 #[inline]
-fn take_page(run: &mut Run, mut visit: impl FnMut(usize, u64)) {
-    let end = run.end.min((run.start | (PAGE - 1)).saturating_add(1));
-    while run.start < end {
-        let bits = (64 - run.start % 64).min(end - run.start);
+fn take_page(
+    runs: &mut Peekable<impl Iterator<Item = Run>>,
+    page: u64,
+    mut visit: impl FnMut(usize, u64),
+) {
+    while let Some(run) = runs.peek_mut().filter(|run| run.start / PAGE == page) {
+        let bits = (64 - run.start % 64).min(run.end - run.start);
         let mask = u64::MAX >> (64 - bits) << (run.start % 64);
         visit((run.start % PAGE / 64) as usize, mask);
         run.start += bits;
+        runs.next_if(Run::is_empty);
     }
 }
 

@@ -274,20 +274,10 @@ impl Group {
         }
         let wall_ms = self.now.wall_ms;
         let (lane, progress) = self.lane(id);
-        let mut out_of_order = !lane.unindexed.is_empty();
-        // Doomed, they are not filed again when an earlier record of their key goes.
-        runs.iter().for_each(|run| lane.doom(run.clone()));
-        for run in &runs {
-            if lane.keys.is_empty() {
-                lane.forget(progress, run.clone(), wall_ms);
-            } else {
-                for offset in run.clone() {
-                    out_of_order |= lane.keys.previous(offset).is_some();
-                    lane.forget(progress, one(offset), wall_ms);
-                }
-            }
-            lane.doomed.remove(run.clone());
-        }
+        let is_unsure = !lane.unindexed.is_empty();
+        runs.iter().for_each(|run| lane.unfile(run.clone()));
+        lane.doomed.remove_all(runs.iter().cloned());
+        let out_of_order = lane.forget(progress, &runs, wall_ms) || is_unsure;
         let offsets = pack(runs);
         self.record(Change::Finished(RecordsFinished {
             lane: id,

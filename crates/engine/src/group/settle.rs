@@ -192,10 +192,8 @@ impl Group {
             let mut count = 0;
             for (id, runs) in group.end_tags(tags, LeaseEnd::Done) {
                 let (lane, progress) = group.lane(id);
-                for run in runs {
-                    count += run.end - run.start;
-                    lane.forget(progress, run, wall_ms);
-                }
+                count += runs.iter().map(|run| run.end - run.start).sum::<u64>();
+                lane.forget(progress, &runs, wall_ms);
             }
             count
         };
@@ -328,10 +326,10 @@ impl Group {
                 member.note_done(run.end - run.start, self.now.steady_ms);
             }
             let lane = self.lanes.get_mut(&lease.lane).expect("a lease has a lane");
-            let runs = lease
-                .offsets(run)
-                .inspect(|run| lane.leased.remove(run.clone()));
-            offsets.entry(lease.lane).or_default().extend(runs);
+            let runs = offsets.entry(lease.lane).or_default();
+            let known = runs.len();
+            runs.extend(lease.offsets(run));
+            lane.leased.remove_all(runs[known..].iter().cloned());
             touched.push((lease.tags.start, lease.lane, lease.member));
         }
         if !tags.is_empty() {
@@ -435,6 +433,20 @@ fn check(request: &AckRequest) -> Result<(), Error> {
     }
     if failures.clone().any(|failure| failure.receipt.is_none()) {
         return invalid("a retry or reject has no receipt");
+    }
+    let lists = [&request.done, &request.release, &request.extend]
+        .into_iter()
+        .flatten();
+    let receipts = lists.chain(failures.clone().flat_map(|failure| &failure.receipt));
+    let named: u64 = receipts
+        .map(|receipt| u64::from(receipt.count.max(1)))
+        .sum();
+    if named > limits::ACK_RECORDS {
+        let message = format!(
+            "the receipts name {named} records; the limit is {}",
+            limits::ACK_RECORDS
+        );
+        return Err(Error::new(ErrorReason::LimitExceeded, message));
     }
     failures.try_for_each(|failure| check_delay(failure.delay_ms()))
 }

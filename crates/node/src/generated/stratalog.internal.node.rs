@@ -56,9 +56,9 @@ pub struct CloseStream {
     pub group: ::prost::alloc::string::String,
     #[prost(uint64, tag = "2")]
     pub session: u64,
-    /// The records from this tag on count no attempt.
-    #[prost(uint64, tag = "3")]
-    pub unused_from: u64,
+    /// If its consumer closed it: the records from this tag on were not sent.
+    #[prost(uint64, optional, tag = "3")]
+    pub unused_from: ::core::option::Option<u64>,
 }
 /// Tells the leader that leased records are not in their partition.
 #[derive(Clone, PartialEq, ::prost::Message)]

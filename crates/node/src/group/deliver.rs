@@ -29,6 +29,7 @@ pub(super) struct Unsent {
     group: String,
     grants: VecDeque<Grant>,
     current: Option<Reading>,
+    pub has_short_offsets: bool,
 }
 
 /// What is left of one grant.
@@ -45,6 +46,7 @@ struct Filling {
     deliveries: Vec<Delivery>,
     room: usize,
     missing: Vec<Receipt>,
+    has_short_offsets: bool,
 }
 
 impl Unsent {
@@ -54,6 +56,7 @@ impl Unsent {
             group: group.to_owned(),
             grants: VecDeque::new(),
             current: None,
+            has_short_offsets: false,
         }
     }
 
@@ -83,6 +86,7 @@ impl Unsent {
             deliveries: Vec::new(),
             room: max_bytes,
             missing: Vec::new(),
+            has_short_offsets: self.has_short_offsets,
         };
         let outcome = self.fill(&mut reply).await;
         if !reply.missing.is_empty() {
@@ -226,8 +230,11 @@ impl Reading {
             ),
         };
         let count = self.tag - tag;
-        let mut offsets = Vec::with_capacity(count as usize);
-        parts.into_iter().for_each(|part| offsets.extend(part));
+        let mut offsets = Vec::new();
+        match parts.as_slice() {
+            [whole] if reply.has_short_offsets => offsets.push(whole.start),
+            _ => parts.into_iter().for_each(|part| offsets.extend(part)),
+        }
         reply.deliveries.push(Delivery {
             receipt: Some(Receipt {
                 tag,

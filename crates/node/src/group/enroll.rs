@@ -162,7 +162,10 @@ impl Leader {
                 member.name = format!("consumer-{:08x}", member.session as u32);
             }
             live.group.join(member)
-        })??;
+        });
+        // An ephemeral group may just have gone, and another try creates it again.
+        let joined =
+            joined.map_err(|gone| Error::new(ErrorReason::Unavailable, gone.message()))??;
         drop(held);
         Ok((id, joined))
     }

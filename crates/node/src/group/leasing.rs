@@ -313,7 +313,10 @@ impl Call for CloseStream {
         let leader = node.group_leader(&self.group).await?;
         leader.step(leader.require(&self.group).await?, |live| {
             if let Some(member) = live.group.member_by_session(self.session) {
-                live.group.close(member, self.unused_from);
+                match self.unused_from {
+                    Some(tag) => live.group.close(member, tag),
+                    None => live.group.dismiss(member),
+                }
                 live.note_departure();
             }
         })?;

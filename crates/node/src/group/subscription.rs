@@ -64,11 +64,9 @@ impl Subscription {
             outcome = self.send(granted, &replies) => outcome,
         };
         let group = &self.request.group;
-        let unused_from = if outcome.is_ok() {
-            self.unsent_from.load(Ordering::Relaxed)
-        } else {
-            0
-        };
+        let unused_from = outcome
+            .is_ok()
+            .then(|| self.unsent_from.load(Ordering::Relaxed));
         let close = CloseStream {
             group: group.clone(),
             session: self.session,
@@ -128,6 +126,7 @@ impl Subscription {
         replies: &mpsc::Sender<Result<SubscribeResponse, Failure>>,
     ) -> Result<(), Error> {
         let mut unsent = Unsent::new(&self.node, &self.request.group);
+        unsent.has_short_offsets = self.request.short_offsets;
         while let Ok(reply) = replies.reserve().await {
             let mut membership = None;
             let mut next = match unsent.is_empty() {

@@ -104,6 +104,7 @@ impl<'a> Member<'a> {
                 ephemeral: args.ephemeral,
             }),
             prefetch: args.prefetch.unwrap_or(few.unwrap_or(0) as u32),
+            ..Default::default()
         };
         Ok(Self {
             args,

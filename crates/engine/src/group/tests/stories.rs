@@ -335,6 +335,19 @@ fn a_live_group_changes_mode_and_keeps_its_place() {
 }
 
 #[test]
+fn an_ephemeral_group_waits_only_for_a_consumer_that_the_broker_sent_away() {
+    let mut world = World::new(1, settings(Ordered));
+    world.group.ledger.definition.ephemeral = true;
+    world.subscribe("a", 1);
+    world.group.dismiss(world.member("a").unwrap());
+    world.pass(LEASE - 1);
+    assert!(!world.group.is_abandoned());
+    world.subscribe("a", 1);
+    world.crash("a");
+    assert!(world.group.is_abandoned());
+}
+
+#[test]
 fn each_broadcast_name_has_its_own_position() {
     let mut world = World::new(2, settings(Broadcast));
     world.produce(0, 0..3);
