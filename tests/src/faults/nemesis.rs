@@ -359,8 +359,13 @@ impl<'a> Nemesis<'a> {
             return;
         }
         self.join();
-        let (stage, node) = (self.stage.clone(), self.doomed);
+        let (stage, node, nodes) = (self.stage.clone(), self.doomed, self.rig.ids().len());
         self.command(async move {
+            // With fewer than three nodes left, topics would have too few replicas to lose one.
+            let has_joined = |cluster: v1::DescribeClusterResponse| cluster.nodes.len() >= nodes;
+            while !stage.client.describe_cluster().await.is_ok_and(has_joined) {
+                stage.pace().await;
+            }
             let request = v1::RemoveNodeRequest { node };
             insist(&stage, &request, || {
                 stage.try_once(stub!(ClusterServiceClient, remove_node, request))

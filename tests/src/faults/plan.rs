@@ -91,6 +91,9 @@ pub struct Settings {
     /// How often in a round faults strike and are healed
     #[arg(long, default_value_t = 3)]
     pub episodes: usize,
+    /// Keep the history and the logs of rounds that pass, too
+    #[arg(long)]
+    pub keep: bool,
 }
 
 impl Default for Settings {
@@ -100,6 +103,7 @@ impl Default for Settings {
             faults: Fault::value_variants().to_vec(),
             workloads: Workload::value_variants().to_vec(),
             episodes: 3,
+            keep: false,
         }
     }
 }

@@ -15,7 +15,7 @@ use super::health::read_replicas;
 use super::history::{Calls, History};
 use super::nemesis::Nemesis;
 use super::plan::{Fault, Plan, name_of};
-use super::stage::{RECOVERY, Stage};
+use super::stage::{Phase, RECOVERY, Stage};
 use crate::{Rig, repository};
 
 const ANOMALIES_SHOWN: usize = 8;
@@ -31,7 +31,7 @@ pub struct Report {
     pub anomalies: Vec<Anomaly>,
     pub calls: Calls,
     pub took: Duration,
-    /// Where the history and the nodes' logs are, if there are anomalies.
+    /// Where the history and the nodes' logs are, if they were kept.
     pub evidence: Option<PathBuf>,
 }
 
@@ -56,7 +56,8 @@ impl Round {
             let crash = |line| Kind::Crash.because(format!("node {}: {line}", node.id()));
             anomalies.extend(panic.map(crash));
         }
-        let evidence = (!anomalies.is_empty()).then(|| self.keep_evidence(&anomalies));
+        let keeps = self.plan.settings.keep || !anomalies.is_empty();
+        let evidence = keeps.then(|| self.keep_evidence(&anomalies));
         // Dropping the cluster reports a node's panic once more.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(self.rig)));
         Report {
@@ -84,11 +85,11 @@ impl Round {
 
         let mut nemesis = Nemesis::new(rig, stage.actor("nemesis"), plan.seed);
         (plan.episodes.iter()).for_each(|episode| nemesis.play(episode));
+        stage.enter(Phase::Settling);
         let settled = nemesis.settle();
         anomalies.append(&mut nemesis.crashes);
         settled?;
-        stage.actor("round").note("the cluster has settled");
-        stage.set_healed();
+        stage.enter(Phase::Healed);
 
         let finishing = running
             .into_iter()
@@ -148,7 +149,11 @@ impl Round {
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { plan, took, .. } = self;
-        let Some(evidence) = &self.evidence else {
+        let Some(evidence) = self
+            .evidence
+            .as_ref()
+            .filter(|_| !self.anomalies.is_empty())
+        else {
             return write!(formatter, "ok      {plan} ({took:.1?})");
         };
         writeln!(formatter, "FAILED  {plan} ({took:.1?})")?;

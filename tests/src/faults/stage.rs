@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -39,6 +39,13 @@ macro_rules! stub {
 }
 pub(super) use stub;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Faults,
+    Settling,
+    Healed,
+}
+
 #[derive(Clone)]
 pub struct Stage {
     pub client: Client,
@@ -52,7 +59,7 @@ struct Shared {
     rng: Mutex<Rng>,
     nodes: Mutex<BTreeMap<u32, Channel>>,
     topics: Mutex<Vec<String>>,
-    healed: AtomicBool,
+    phase: Mutex<Phase>,
     clock_error: Duration,
 }
 
@@ -66,7 +73,7 @@ impl Stage {
             clock_error: Duration::from_millis(if steps_clocks { 500 } else { 2 }),
             nodes: Mutex::default(),
             topics: Mutex::default(),
-            healed: AtomicBool::new(false),
+            phase: Mutex::new(Phase::Faults),
         });
         let name = String::new();
         Self {
@@ -132,16 +139,26 @@ impl Stage {
 
     /// Whether the faults are over, and the cluster says that it is whole again.
     pub fn is_healed(&self) -> bool {
-        self.shared.healed.load(Relaxed)
+        self.phase() == Phase::Healed
     }
 
-    pub fn set_healed(&self) {
-        self.shared.healed.store(true, Relaxed);
+    fn phase(&self) -> Phase {
+        *self.shared.phase.lock()
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.actor("round").note(format_args!("{phase:?}"));
+        *self.shared.phase.lock() = phase;
     }
 
     /// The pause between an actor's calls. Rounds mostly wait, so that many can run at once.
     pub async fn pace(&self) {
-        sleep(Duration::from_millis(self.rng().u64(10..150))).await;
+        let longest = if self.phase() == Phase::Settling {
+            600
+        } else {
+            150
+        };
+        sleep(Duration::from_millis(self.rng().u64(10..longest))).await;
     }
 
     /// How many tries to give a call. Some are given up at once, and leave their outcome unknown.
