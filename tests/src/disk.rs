@@ -39,12 +39,16 @@ impl Disk {
     /// Loses all that was not synced. Pause the disk's users first; `kill` must end them.
     pub fn cut_power(&self, kill: impl FnOnce()) {
         let unsynced = self.path().join("unsynced");
-        fs::write(&unsynced, "lost").expect("room on the disk");
+        let mut marker = String::new();
 
         // The image has what reached the device, and nothing of the mounted file system's page cache.
         let (image, copy) = (self.image(), self.directory.path().join("copy"));
         wait_until("a copy during which nothing was written", || {
             let before = modified(&image);
+            // A new one for each try, since another program may sync every disk meanwhile.
+            marker = fastrand::u64(..).to_string();
+            let _ = fs::remove_file(&unsynced);
+            fs::write(&unsynced, &marker).expect("room on the disk");
             let copied = run(Command::new("cp")
                 .arg("--sparse=always")
                 .args([&image, &copy]));
@@ -57,7 +61,7 @@ impl Disk {
         self.mount().expect("the copy mounts");
         let left = fs::read_to_string(unsynced).unwrap_or_default();
         assert_ne!(
-            left, "lost",
+            left, marker,
             "the cut kept an unsynced write, so it proves nothing"
         );
     }

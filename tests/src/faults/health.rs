@@ -6,7 +6,7 @@ use stratalog_client::v1::{self, partition};
 use stratalog_client::{Client, Fetched};
 
 use super::check::{Anomaly, Entry, Kind, Replica};
-use super::stage::in_time;
+use super::stage::{HEALED_ANSWER_TIMEOUT, within};
 use super::workload::entries_of;
 use crate::Rig;
 
@@ -14,7 +14,10 @@ use crate::Rig;
 pub fn unrest(rig: &Rig, members: &[u32]) -> Option<String> {
     members.iter().find_map(|&id| {
         let mut stub = ClusterServiceClient::new(rig.channel(id));
-        let asking = in_time(stub.describe_cluster(v1::DescribeClusterRequest {}));
+        let asking = within(
+            HEALED_ANSWER_TIMEOUT,
+            stub.describe_cluster(v1::DescribeClusterRequest {}),
+        );
         let status = match rig.runtime().block_on(asking) {
             Ok(status) => status.into_inner(),
             Err(error) => return Some(format!("node {id} does not answer: {error}")),
@@ -82,7 +85,7 @@ async fn fetch(
             cursors: vec![v1::Cursor { partition, offset }],
             ..Default::default()
         };
-        let reply = in_time(stub.fetch(request)).await;
+        let reply = within(HEALED_ANSWER_TIMEOUT, stub.fetch(request)).await;
         let next = reply.as_ref().map(|reply| reply.get_ref().next[0].offset);
         if !next.as_ref().is_ok_and(|&next| next > offset) {
             return Err(Kind::ReplicasDiffer.because(format!(

@@ -9,6 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use stratalog_client::Error;
 use stratalog_client::v1::cluster_service_client::ClusterServiceClient;
 use stratalog_client::v1::topic_service_client::TopicServiceClient;
@@ -380,18 +381,20 @@ impl<'a> Nemesis<'a> {
         // One after another, since a topic cannot go back to fewer.
         let earlier = std::mem::take(&mut self.commands);
         self.command(async move {
-            futures_util::future::join_all(earlier).await;
-            for name in stage.topics() {
+            join_all(earlier).await;
+            let stage = &stage;
+            let add = |name| async move {
                 let request = v1::AlterTopicRequest {
                     name,
                     partitions: Some(partitions),
                     ..Default::default()
                 };
-                insist(&stage, &request, || {
+                insist(stage, &request, || {
                     stage.try_once(stub!(TopicServiceClient, alter_topic, request))
                 })
                 .await;
-            }
+            };
+            join_all(stage.topics().into_iter().map(add)).await;
         });
     }
 

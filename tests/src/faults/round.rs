@@ -139,7 +139,13 @@ impl Round {
         let script = "stratalog cluster status
             for topic in $(stratalog topic list -o json | grep -o '\"name\":\"[^\"]*' | cut -d'\"' -f4)
             do stratalog topic describe $topic; done";
-        let status = self.rig.cluster.shell(script).run();
+        // A broken cluster could keep each command waiting.
+        let status = self
+            .rig
+            .cluster
+            .shell("timeout 30 bash -c \"$0\" || true")
+            .arg(script)
+            .run();
         let printed = String::from_utf8_lossy(&status.stdout).into_owned();
         keep("status", printed + &status.stderr);
         directory

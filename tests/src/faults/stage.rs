@@ -18,12 +18,14 @@ use super::check::{Anomaly, Kind, Log, Outcome};
 use super::history::History;
 use super::plan::{Fault, Plan};
 
-/// How long a plain stub waits for an answer before it tries elsewhere.
-pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a plain stub waits for an answer during the faults, before it tries elsewhere.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long it waits once nothing but a loaded machine could hold the answer up.
+pub const HEALED_ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Enough to outlast most faults.
 pub const TRIES: u32 = 30;
-/// How long a healed cluster may take over one step, on a loaded machine.
-pub const RECOVERY: Duration = Duration::from_secs(45);
+/// How long a healed cluster may take over one step.
+pub const RECOVERY: Duration = crate::PATIENCE;
 
 /// What was found, or what kept the search from finishing.
 pub type Findings = Result<Vec<Anomaly>, Anomaly>;
@@ -171,13 +173,24 @@ impl Stage {
         self.shared.clock_error
     }
 
+    /// The answer of a stub, unless its caller would have given up.
+    pub async fn in_time<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Error> {
+        match self.phase() {
+            Phase::Faults => within(ANSWER_TIMEOUT, answer).await,
+            _ => within(HEALED_ANSWER_TIMEOUT, answer).await,
+        }
+    }
+
     /// One try at any node.
     pub async fn try_once<T, Call>(&self, call: impl Fn(Channel) -> Call) -> Result<T, Error>
     where
         Call: Future<Output = Result<Response<T>, Status>>,
     {
         let (node, channel) = self.any_node();
-        let answer = in_time(call(channel)).await.map(Response::into_inner);
+        let answer = self.in_time(call(channel)).await.map(Response::into_inner);
         answer.inspect_err(|error| self.note(format_args!("node {node} says {error:?}")))
     }
 
@@ -241,9 +254,11 @@ pub fn had_effect(error: &Error) -> bool {
     error.is_outcome_unknown() || !error.stored().is_empty()
 }
 
-/// The answer of a stub, unless it takes longer than [`ANSWER_TIMEOUT`].
-pub async fn in_time<T>(answer: impl Future<Output = Result<T, Status>>) -> Result<T, Error> {
-    match timeout(ANSWER_TIMEOUT, answer).await {
+pub async fn within<T>(
+    limit: Duration,
+    answer: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Error> {
+    match timeout(limit, answer).await {
         Ok(answer) => Ok(answer?),
         Err(_) => Err(Error::new(ErrorReason::Unavailable, "no answer").outcome_unknown()),
     }

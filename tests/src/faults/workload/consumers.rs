@@ -13,7 +13,7 @@ use stratalog_client::{Batch, Error};
 use super::value::name_of;
 use crate::faults::check::{Lease, Outcome, Place, Settled, Verdict};
 use crate::faults::history::now;
-use crate::faults::stage::{Stage, TRIES, in_time, stub};
+use crate::faults::stage::{Stage, TRIES, stub};
 
 pub const LEASE: Duration = Duration::from_secs(1);
 const PREFETCH: u32 = 20;
@@ -56,8 +56,11 @@ impl Consumer {
             let (node, channel) = self.stage.any_node();
             let mut stub = GroupServiceClient::new(channel);
             let consuming = async {
-                let mut replies = in_time(stub.subscribe(self.subscription())).await?;
-                while let Some(reply) = in_time(replies.get_mut().message()).await? {
+                let mut replies = self
+                    .stage
+                    .in_time(stub.subscribe(self.subscription()))
+                    .await?;
+                while let Some(reply) = self.stage.in_time(replies.get_mut().message()).await? {
                     if !self.handle(reply.deliveries).await {
                         break;
                     }

@@ -14,7 +14,7 @@ use tonic::Streaming;
 
 use super::value::bytes_of;
 use crate::faults::check::{Outcome, Place, Write};
-use crate::faults::stage::{Stage, had_effect, in_time, stub};
+use crate::faults::stage::{Stage, had_effect, stub};
 
 const KEYS: u32 = 4;
 
@@ -185,7 +185,7 @@ impl Source {
             awaited.insert(stream.send(sent.request.clone()), sent.first);
         }
         while !awaited.is_empty() {
-            let (number, answer) = stream.answer().await?;
+            let (number, answer) = stream.answer(&self.stage).await?;
             let first = awaited.remove(&number);
             let at = pending.iter().position(|(it, _)| Some(it.first) == first);
             let at = at.expect("each answer is to a request, and comes once");
@@ -269,7 +269,7 @@ impl Stream {
         let opening = stub.produce_stream(UnboundedReceiverStream::new(outgoing));
         Ok(Self {
             requests,
-            answers: in_time(opening).await?.into_inner(),
+            answers: stage.in_time(opening).await?.into_inner(),
             sent: 0,
         })
     }
@@ -283,9 +283,15 @@ impl Stream {
         self.sent - 1
     }
 
-    async fn answer(&mut self) -> Result<(u64, Result<v1::ProduceResponse, Error>), Error> {
+    async fn answer(
+        &mut self,
+        stage: &Stage,
+    ) -> Result<(u64, Result<v1::ProduceResponse, Error>), Error> {
         let ended = || Error::new(ErrorReason::Unavailable, "it ended");
-        let reply = in_time(self.answers.message()).await?.ok_or_else(ended)?;
+        let reply = stage
+            .in_time(self.answers.message())
+            .await?
+            .ok_or_else(ended)?;
         let answer = match reply.result.expect("an answer has a result") {
             Answer::Response(response) => Ok(response),
             Answer::Error(error) => Err(error.into()),

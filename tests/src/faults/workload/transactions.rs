@@ -13,7 +13,7 @@ use super::Findings;
 use super::producers::{Sent, Source};
 use super::readers::read_log;
 use crate::faults::check::{self, Anomaly, Kind, Outcome};
-use crate::faults::stage::{Stage, TRIES, in_time, stub};
+use crate::faults::stage::{Stage, TRIES, stub};
 
 const TOPICS: [&str; 2] = ["debits", "credits"];
 const GROUP: &str = "bank";
@@ -180,11 +180,11 @@ async fn answer_checks(stage: Stage, intents: Intents) {
         let producer_group = GROUP.into();
         let mut stub = TransactionServiceClient::new(stage.any_node().1);
         let watching = stub.watch_checks(v1::WatchChecksRequest { producer_group });
-        let Ok(mut checks) = in_time(watching).await else {
+        let Ok(mut checks) = stage.in_time(watching).await else {
             continue;
         };
         // A stream that falls silent may be one that was cut off.
-        while let Ok(Some(check)) = in_time(checks.get_mut().message()).await {
+        while let Ok(Some(check)) = stage.in_time(checks.get_mut().message()).await {
             let id = check.transaction.unwrap_or_default().transaction_id;
             if let Some(&commits) = intents.lock().get(&id) {
                 let stage = stage.clone();
