@@ -241,7 +241,7 @@ fn an_added_partition_keeps_its_records_for_a_group_that_cannot_reach_it_yet() {
     std::thread::sleep(std::time::Duration::from_secs(3));
     rig.network.heal();
     for (_, group) in first_reads.iter().filter(|(read, _)| read.is_empty()) {
-        assert_eq!(read(group, "--until end"), "kept\n", "{group}");
+        assert_eq!(read(group, "--until end"), b"kept\n", "{group}");
     }
     stratalog_tests::wait_until("the record to go, now that all have read it", || {
         cli(middle, &format!("consume t -p {added} --until end"))
