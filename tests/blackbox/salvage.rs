@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use stratalog_tests::{Cli, Cluster, cli};
+use stratalog_tests::{Cli, Cluster, Rig, cli};
 
 fn offline(cluster: &Cluster, arguments: &str) -> Cli {
     cli(&format!("log {arguments} --data-dir")).arg(&cluster.node(1).data_dir)
@@ -114,4 +114,33 @@ fn a_directory_without_a_store_is_named_and_left_alone() {
         .arg(dir.path())
         .fails("holds no store");
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn delays_and_timers_go_on_after_one_of_them_is_salvaged() {
+    let mut rig = Rig::start(1);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    for (word, flags) in [("level", "--level 17"), ("timer", "--delay 1h")] {
+        for which in ["lost", "kept"] {
+            let line = format!("{which}-{word} ").repeat(2000);
+            rig.cluster
+                .cli(&format!("produce t {flags}"))
+                .stdin(line)
+                .ok();
+        }
+    }
+    rig.cluster.node_mut(1).terminate();
+    for word in ["lost-level", "lost-timer"] {
+        harm(&rig.cluster.node(1).data_dir.join("store/logs"), word);
+    }
+    offline(&rig.cluster, "salvage --yes").ok();
+    rig.cluster.node_mut(1).start();
+    rig.shim(1).step_clock(3601);
+    rig.cluster.cli("consume t -n 2").ok();
+    let printed = rig.cluster.cli("consume t --until end").ok();
+    assert!(
+        printed.contains("kept-level")
+            && printed.contains("kept-timer")
+            && !printed.contains("lost")
+    );
 }

@@ -219,3 +219,20 @@ async fn an_atomic_produce_stores_all_or_nothing() {
     );
     assert_eq!(at_least(&client, "t", 102).await.len(), 102);
 }
+
+#[tokio::test]
+async fn each_of_many_timers_in_one_call_fires_once() {
+    let cluster = Cluster::start(1);
+    let client = with_topics(&cluster, &["t"]).await;
+    let timer = |number: u32| {
+        text("t", &number.to_string()).after(Duration::from_millis((number * 7 % 100).into()))
+    };
+    client
+        .produce_atomically((0..1000).map(timer))
+        .await
+        .unwrap();
+    let fired = at_least(&client, "t", 1000).await;
+    let mut fired: Vec<u32> = fired.iter().map(|value| value.parse().unwrap()).collect();
+    fired.sort_unstable();
+    assert!(fired.into_iter().eq(0..1000));
+}

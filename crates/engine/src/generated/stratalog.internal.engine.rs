@@ -757,11 +757,14 @@ pub struct OutboxMark {
     pub source: u64,
     #[prost(uint64, tag = "2")]
     pub mark: u64,
+    /// This many of the items that follow the mark are stored too: one append can take several entries.
+    #[prost(uint64, tag = "3")]
+    pub beyond: u64,
 }
 /// With no role, the parcels are released at `due_ms`.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct OutboxItem {
-    /// For a transaction, when it is next checked. For `ended`, when it ended.
+    /// For a transaction, when it is next checked. For `ended` and for a check, when that was.
     #[prost(uint64, tag = "1")]
     pub due_ms: u64,
     #[prost(message, repeated, tag = "2")]
@@ -862,11 +865,11 @@ pub struct OutboxState {
     pub append_time: u64,
     #[prost(message, optional, tag = "3")]
     pub progress: ::core::option::Option<RelayProgress>,
-    /// By source.
-    #[prost(btree_map = "uint64, uint64", tag = "4")]
-    pub marks: ::prost::alloc::collections::BTreeMap<u64, u64>,
     #[prost(uint32, tag = "5")]
     pub version: u32,
+    /// By source.
+    #[prost(btree_map = "uint64, message", tag = "6")]
+    pub marks: ::prost::alloc::collections::BTreeMap<u64, OutboxMark>,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]

@@ -12,6 +12,25 @@ use bytes::Bytes;
 use crate::stored::outbox_item::Role;
 use crate::stored::{HeldDecision, HeldOutcome, OutboxItem, Parcel};
 
+/// Firing a timer reads its whole frame, so items share one only up to these limits.
+const FRAME_ITEMS: usize = 16;
+const FRAME_BYTES: usize = 16 << 10;
+
+/// Divides items that will be read one at a time among frames. With no items, there is one empty frame.
+pub fn into_frames(items: impl IntoIterator<Item = OutboxItem>) -> Vec<Vec<OutboxItem>> {
+    let (mut frames, mut frame, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for item in items {
+        bytes += item.record_bytes();
+        if frame.len() == FRAME_ITEMS || (bytes > FRAME_BYTES && !frame.is_empty()) {
+            frames.push(mem::take(&mut frame));
+            bytes = item.record_bytes();
+        }
+        frame.push(item);
+    }
+    frames.push(frame);
+    frames
+}
+
 /// Takes the batches out of `items`, and returns them as a frame's body.
 pub fn pack(items: &mut [OutboxItem]) -> Bytes {
     let mut batches = Vec::new();

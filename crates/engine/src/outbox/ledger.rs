@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::check_version;
-use crate::stored::{OutboxEntry, OutboxState, RelayProgress};
+use crate::stored::{OutboxEntry, OutboxMark, OutboxState, RelayProgress};
 
 const VERSION: u32 = 1;
 
@@ -14,14 +14,15 @@ const VERSION: u32 = 1;
 pub struct Ledger(OutboxState);
 
 impl Ledger {
-    pub fn apply(&mut self, entry: &OutboxEntry, append_time: u64) {
-        self.0.next_offset += entry.items.len() as u64;
+    pub fn apply(&mut self, entry: &OutboxEntry, base_offset: u64, append_time: u64) {
+        let end = base_offset + entry.items.len() as u64;
+        self.0.next_offset = self.0.next_offset.max(end);
         self.0.append_time = self.0.append_time.max(append_time);
         if let Some(progress) = &entry.progress {
             self.0.progress = Some(progress.clone());
         }
         if let Some(mark) = entry.mark {
-            self.0.marks.insert(mark.source, mark.mark);
+            self.0.marks.insert(mark.source, mark);
         }
     }
 
@@ -44,8 +45,12 @@ impl Ledger {
     }
 
     /// Everything that `source` released for this outbox before the mark is here.
-    pub fn mark(&self, source: u64) -> u64 {
-        self.0.marks.get(&source).copied().unwrap_or(0)
+    pub fn mark(&self, source: u64) -> OutboxMark {
+        let held = self.0.marks.get(&source).copied();
+        held.unwrap_or(OutboxMark {
+            source,
+            ..OutboxMark::default()
+        })
     }
 
     pub fn save(&self) -> Bytes {
@@ -60,5 +65,45 @@ impl Ledger {
         let saved = OutboxState::decode(saved).map_err(|error| error.to_string())?;
         check_version("outbox", saved.version, VERSION)?;
         Ok(Ledger(saved))
+    }
+}
+
+impl OutboxMark {
+    /// The mark once the first `stored` are here, of `count` items that lead from this one to `next`.
+    pub fn after(self, stored: u64, count: u64, next: u64) -> OutboxMark {
+        let (mark, beyond) = match stored < count {
+            true => (self.mark, stored),
+            false => (next, self.beyond.saturating_sub(count)),
+        };
+        OutboxMark {
+            mark,
+            beyond,
+            ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn appends_of_any_length_that_are_cut_short_store_each_item_once() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut held, mut stored) = (OutboxMark::default(), Vec::new());
+        // Three items are released at each offset.
+        while held.mark < 500 {
+            let (start, next) = (held, held.mark + rng.u64(1..5));
+            let count = 3 * (next - start.mark);
+            let first = start.beyond.min(count);
+            let end = if rng.bool() {
+                count
+            } else {
+                rng.u64(first..=count)
+            };
+            stored.extend((first..end).map(|index| 3 * start.mark + index));
+            held = start.after(end, count, next);
+        }
+        assert!(stored.into_iter().eq(0..3 * held.mark + held.beyond));
     }
 }

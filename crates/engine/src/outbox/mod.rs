@@ -17,7 +17,7 @@ mod relay;
 mod routes;
 
 pub use held::{DueKey, Held, OpenTransaction};
-pub use item::{pack, unpack};
+pub use item::{into_frames, pack, unpack};
 pub use ledger::Ledger;
 pub use relay::{Answer, Append, CatalogBehind, Relay, Split, Ticket, TopicStatus, Topics};
 

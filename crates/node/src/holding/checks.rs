@@ -141,7 +141,7 @@ impl Call for CountCheck {
         let holding = node.machine::<Holding>(self.log)?;
         holding
             .decide(|lead| {
-                if let Some(item) = lead.index.checked(&self.id, self.check) {
+                if let Some(item) = lead.index.checked(&self.id, self.check, node.now_ms()) {
                     lead.propose(vec![item]);
                 }
                 Ok(Nothing {})

@@ -5,7 +5,7 @@ use std::mem;
 use foldhash::HashSet;
 use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Error, murmur2};
-use stratalog_engine::outbox::{Parcel, pack};
+use stratalog_engine::outbox::{Parcel, into_frames, pack};
 use stratalog_engine::stored::outbox_item::Role;
 use stratalog_engine::stored::{Delayed, OutboxEntry, OutboxItem, Remark, Sender};
 use stratalog_raft::Body;
@@ -232,8 +232,8 @@ impl Call for RelayHold {
         let mark = holding
             .decide(|lead| {
                 let held = lead.outbox.mark(mark.source);
-                if delayed.is_empty() || held != self.expected {
-                    return Ok(held);
+                if delayed.is_empty() || held.mark != self.expected {
+                    return Ok(held.mark);
                 }
                 node.check_room(self.log, self.batch.len())?;
                 let (now_ms, mut taken) = (node.now_ms(), HashSet::default());
@@ -246,14 +246,19 @@ impl Call for RelayHold {
                     }
                     _ => item_of(delayed, now_ms),
                 };
-                let mut items: Vec<_> = delayed.into_iter().map(item).collect();
-                let body = Body::new(pack(&mut items));
-                let entry = OutboxEntry {
-                    items,
-                    mark: Some(mark),
-                    progress: None,
-                };
-                lead.propose_packed(HoldingCommand::default(), entry, body);
+                let count = delayed.len() as u64;
+                let mut stored = held.beyond.min(count);
+                for mut items in into_frames(delayed.into_iter().skip(stored as usize).map(item)) {
+                    stored += items.len() as u64;
+                    let body = Body::new(pack(&mut items));
+                    let mark = Some(held.after(stored, count, mark.mark));
+                    let entry = OutboxEntry {
+                        items,
+                        mark,
+                        progress: None,
+                    };
+                    lead.propose_packed(HoldingCommand::default(), entry, body);
+                }
                 Ok(mark.mark)
             })
             .await?;

@@ -208,7 +208,7 @@ impl Machine for Holding {
             let meta = meta.expect("an outbox's entry that passed its checksum decodes");
             if let Some(entry) = &meta.outbox {
                 remember(&mut sequences, &meta, entry, command.append_time);
-                self.outbox.apply_entry(entry, command.append_time);
+                self.outbox.apply_entry(entry, command);
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
-use stratalog_engine::outbox::Held;
+use stratalog_engine::outbox::{Held, into_frames};
 use stratalog_engine::stored::OutboxItem;
 use stratalog_raft::{Offset, Records};
 use tokio::sync::Notify;
@@ -23,10 +23,6 @@ const LOAD_FRAMES: usize = 2048;
 /// The pause between two looks at whether to compact, and after a failure.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// Firing a timer reads its whole frame, so carried items share one only up to these limits.
-const FRAME_ITEMS: usize = 16;
-const FRAME_BYTES: usize = 16 << 10;
-
 impl Holding {
     /// Runs for as long as this node leads. `items` is all that the log holds.
     pub(super) async fn keep_up(&self, outbox: OutboxLead, items: Range<u64>) {
@@ -34,7 +30,7 @@ impl Holding {
         let name = self.node.catalog().name_of(self.log);
         let mut index = Held::new(items.start);
         while index.end() < items.end {
-            if let Err(error) = load_more(&mut index, &records).await {
+            if let Err(error) = load_more(&mut index, &records, items.end).await {
                 tracing::warn!("cannot read {name}: {error}");
                 sleep(PAUSE).await;
             }
@@ -111,17 +107,10 @@ impl Holding {
             if bytes > 0 {
                 self.node.check_room(self.log, bytes)?;
             }
-            let (mut frame, mut frame_bytes) = (Vec::new(), 0);
-            for item in carried {
-                frame_bytes += item.record_bytes();
-                if frame.len() == FRAME_ITEMS || (frame_bytes > FRAME_BYTES && !frame.is_empty()) {
-                    lead.propose(std::mem::take(&mut frame));
-                    frame_bytes = item.record_bytes();
-                }
-                frame.push(item);
-            }
-            if !frame.is_empty() {
-                lead.propose(frame);
+            if !carried.is_empty() {
+                into_frames(carried)
+                    .into_iter()
+                    .for_each(|items| lead.propose(items));
             }
             lead.index.advance(start);
             lead.outbox.let_go(start);
@@ -134,25 +123,22 @@ impl Holding {
     }
 }
 
-async fn load_more(index: &mut Held, records: &Records) -> Result<(), Error> {
-    let from = index.end();
-    for frame in records
-        .read_headers(Offset(from), LOAD_FRAMES)
-        .await
-        .map_err(storage_error)?
-    {
-        let (offsets, append_time) = (frame.base_offset.0.., frame.append_time);
-        for (offset, item) in offsets.zip(items_of(frame)) {
-            if offset == index.end() {
-                index.fold(&item, append_time);
-            }
-        }
+async fn load_more(index: &mut Held, records: &Records, end: u64) -> Result<(), Error> {
+    // Salvage leaves gaps, and has said what they held.
+    let skip_to = |index: &mut Held, offset| {
+        (index.end()..offset).for_each(|_| index.fold(&OutboxItem::default(), 0))
+    };
+    let frames = records.read_headers(Offset(index.end()), LOAD_FRAMES).await;
+    let frames = frames.map_err(storage_error)?;
+    if frames.is_empty() {
+        skip_to(index, end);
     }
-    if index.end() == from {
-        return Err(Error::new(
-            ErrorReason::Damaged,
-            format!("it has no item at offset {from}"),
-        ));
+    for frame in frames {
+        let (first, append_time) = (frame.base_offset.0, frame.append_time);
+        skip_to(index, first);
+        for item in items_of(frame).iter().skip((index.end() - first) as usize) {
+            index.fold(item, append_time);
+        }
     }
     Ok(())
 }

@@ -13,6 +13,9 @@ use crate::storage_error;
 
 const READ_BYTES: usize = 1 << 20;
 
+/// How much of a gap in the offsets is passed at a time.
+const GAP_ITEMS: u64 = 4096;
+
 /// A frame's items. Their parcels have their batches if the frame has its body.
 pub(crate) fn items_of(frame: Frame) -> Vec<OutboxItem> {
     let meta = OutboxMeta::decode(frame.meta);
@@ -105,11 +108,15 @@ impl Reader {
                 )
             }));
         }
-        if self.items.front().is_some_and(|item| item.0 == from) {
-            return Ok(());
+        let Some(&(first, _)) = self.items.front() else {
+            let message = format!("the log has no item from offset {from} on");
+            return Err(Error::new(ErrorReason::Damaged, message));
+        };
+        // Salvage leaves gaps, and has said what they held.
+        for lost in (from..first.min(from + GAP_ITEMS)).rev() {
+            self.items.push_front((lost, OutboxItem::default()));
         }
-        let message = format!("the log has no item at offset {from}");
-        Err(Error::new(ErrorReason::Damaged, message))
+        Ok(())
     }
 
     /// Lets go of the frames that it holds.

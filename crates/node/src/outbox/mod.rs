@@ -19,7 +19,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use prost::Message;
 use stratalog_engine::outbox::{Ledger, Parcel, pack};
-use stratalog_engine::stored::{OutboxEntry, OutboxItem, OutboxMeta};
+use stratalog_engine::stored::{OutboxEntry, OutboxItem, OutboxMark, OutboxMeta};
 use stratalog_raft::{Body, Command, Leadership, Offset, Proposal};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -48,14 +48,14 @@ impl Outbox {
         let meta = OutboxMeta::decode(command.meta.clone());
         let meta = meta.expect("an outbox's entry that passed its checksum decodes");
         if let Some(entry) = meta.outbox {
-            self.apply_entry(&entry, command.append_time);
+            self.apply_entry(&entry, command);
         }
     }
 
     /// [`Outbox::apply`] for a machine that has decoded the outbox's field along with its own.
-    pub fn apply_entry(&self, entry: &OutboxEntry, append_time: u64) {
+    pub fn apply_entry(&self, entry: &OutboxEntry, command: &Command) {
         let mut ledger = self.applied.lock();
-        ledger.apply(entry, append_time);
+        ledger.apply(entry, command.base_offset.0, command.append_time);
         if !entry.items.is_empty() {
             self.end.send_replace(ledger.next_offset());
         }
@@ -152,7 +152,7 @@ impl OutboxLead {
         let base_offset = Offset(ledger.next_offset());
         let append_time = ledger.append_time(self.node.now_ms());
         let count = entry.items.len() as u32;
-        ledger.apply(&entry, append_time);
+        ledger.apply(&entry, base_offset.0, append_time);
         observe(&entry, append_time);
         let own = OutboxMeta {
             outbox: Some(entry),
@@ -174,7 +174,7 @@ impl OutboxLead {
     }
 
     /// The mark that this outbox holds for another, with everything proposed.
-    pub fn mark(&self, source: u64) -> u64 {
+    pub fn mark(&self, source: u64) -> OutboxMark {
         self.proposed.lock().mark(source)
     }
 

@@ -288,7 +288,11 @@ impl Node {
             append.batch.bytes().clone(),
         );
         if topic.kind() != TopicKind::Records {
-            let mark = Some(OutboxMark { source, mark });
+            let mark = Some(OutboxMark {
+                source,
+                mark,
+                beyond: 0,
+            });
             return self
                 .ask_leader(
                     log,

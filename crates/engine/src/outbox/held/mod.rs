@@ -74,7 +74,7 @@ impl Held {
                 (self.slots.fingerprint(None, &open.id), State::Open, bytes)
             }
             Some(Role::Decision(decision)) => {
-                self.fold_decision(decision, append_time);
+                self.fold_decision(decision, item.due_ms, append_time);
                 (Fingerprint::default(), State::Spent, bytes)
             }
             Some(Role::Ended(ending)) => {
@@ -105,16 +105,19 @@ impl Held {
         }
     }
 
-    fn fold_decision(&mut self, decision: &HeldDecision, time_ms: u64) {
-        // What lay before the start has been appended again, with this decision taken into account.
-        let start = self.start();
-        for &offset in decision.offsets.iter().filter(|&&offset| offset >= start) {
+    fn fold_decision(&mut self, decision: &HeldDecision, checked_ms: u64, append_time: u64) {
+        for &offset in &decision.offsets {
+            // What lay before the start has been appended again, with this decision taken into account.
+            if offset < self.start() || !self.is_pending(offset) {
+                continue;
+            }
             match decision.outcome() {
+                // Append times stay ahead after the clock has stepped back, and checks must not.
                 HeldOutcome::Checked => self.open.change(offset, |open| {
                     open.stored.checks += 1;
-                    open.next_check_ms = time_ms + open.stored.check_interval_ms;
+                    open.next_check_ms = checked_ms + open.stored.check_interval_ms;
                 }),
-                outcome => self.set(offset, state_after(outcome), time_ms),
+                outcome => self.set(offset, state_after(outcome), append_time),
             }
         }
     }

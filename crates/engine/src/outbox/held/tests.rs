@@ -339,8 +339,8 @@ fn only_checks_that_reached_a_producer_count() {
                 .1
                 .is_stuck()
         );
-        shard.append(shard.held.checked("t", check));
-        assert_eq!(shard.held.checked("t", check), None);
+        shard.append(shard.held.checked("t", check, shard.now_ms));
+        assert_eq!(shard.held.checked("t", check, shard.now_ms), None);
         // Other traffic has it carried, and the next leader reads only the copy.
         for _ in 0..20 {
             shard.append(Some(OutboxItem::default()));

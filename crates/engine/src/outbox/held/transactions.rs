@@ -111,10 +111,13 @@ impl Held {
     }
 
     /// The item that counts a transaction's check with this number, unless it is counted.
-    pub fn checked(&self, id: &str, check: u32) -> Option<OutboxItem> {
+    pub fn checked(&self, id: &str, check: u32, now_ms: u64) -> Option<OutboxItem> {
         let (offset, _) = self.transaction(id)?;
         let is_next = self.open.all().get(&offset)?.stored.checks + 1 == check;
-        is_next.then(|| OutboxItem::decision(HeldOutcome::Checked, vec![offset]))
+        is_next.then(|| OutboxItem {
+            due_ms: now_ms,
+            ..OutboxItem::decision(HeldOutcome::Checked, vec![offset])
+        })
     }
 }
 
