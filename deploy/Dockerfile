@@ -10,7 +10,7 @@ ENV PATH=/bin \
     STRATALOG_PEER_LISTEN=0.0.0.0:7422
 USER 65532:65532
 EXPOSE 7420 7422
-HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["stratalog", "topic", "list", "--timeout", "3s"]
+HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["stratalog", "cluster", "health", "--timeout", "3s"]
 ENTRYPOINT ["stratalog"]
 CMD ["serve"]
 

@@ -2,7 +2,8 @@
 # Usage: test-compose.sh BINARY, after `make image-root`, as root.
 #
 # Runs compose.yaml under a Docker engine of its own, in a network namespace of its own, and checks
-# that every acknowledged record survives `docker kill`, and `down` and `up`.
+# that every acknowledged record survives `docker kill`, and `down` and `up`. Then it runs
+# compose.secure.yaml, which must refuse a client without a token and serve one with it.
 # It needs dockerd, docker, docker-compose, iptables and unshare.
 set -euo pipefail
 stratalog=$(realpath "$1")
@@ -58,3 +59,17 @@ up
 for port in 7420 7430 7440; do
     expect "$port" 300000
 done
+docker-compose down --volumes 2>/dev/null
+
+export COMPOSE_FILE=deploy/compose.secure.yaml
+up
+docker-compose cp init:/data/ca.pem "$work" 2>/dev/null
+docker-compose cp init:/data/admin.token "$work" 2>/dev/null
+export STRATALOG_CA=$work/ca.pem
+{ "$stratalog" topic list 2>&1 || true; } | grep 'needs a token'
+export STRATALOG_TOKEN_FILE=$work/admin.token
+"$stratalog" topic create numbers
+seq 100000 | "$stratalog" -s 127.0.0.1:7430 produce numbers
+docker-compose down 2>/dev/null
+up
+expect 7440 100000

@@ -14,6 +14,7 @@ mod readme;
 mod routing;
 mod rust_client;
 mod salvage;
+mod security;
 mod serve;
 mod stubs;
 mod usage;

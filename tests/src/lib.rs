@@ -24,6 +24,7 @@ mod node;
 mod optional;
 mod port;
 mod process;
+pub mod raw;
 mod rig;
 mod shim;
 mod wait;

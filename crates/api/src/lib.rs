@@ -23,7 +23,7 @@ pub mod v1 {
 pub use batch::{Batch, BatchBuilder, NewRecord, RecordView, Records, Traits};
 pub use delay::{DELAY_LEVELS, delay_of_level};
 pub use error::Error;
-pub use name::check_name;
+pub use name::{check_name, transaction_id};
 pub use partitioner::{murmur2, partition_for_key};
 pub use routing::{REPLY_TO, REPLY_TO_BYTES};
 

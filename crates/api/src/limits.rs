@@ -19,6 +19,12 @@ pub const PARTITIONS: u32 = 10_000;
 /// The longest name of a topic or a consumer.
 pub const NAME_BYTES: usize = 249;
 
+/// The most tokens in a cluster.
+pub const TOKENS: usize = 10_000;
+
+/// The most grants of one token.
+pub const GRANTS: usize = 100;
+
 /// The longest producer id.
 pub const PRODUCER_ID_BYTES: usize = 128;
 

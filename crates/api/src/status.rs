@@ -46,6 +46,10 @@ fn code_of(reason: ErrorReason) -> Code {
         Reason::ExchangeExists => Code::AlreadyExists,
         Reason::Unroutable => Code::FailedPrecondition,
         Reason::NoReply => Code::DeadlineExceeded,
+        Reason::Unauthenticated => Code::Unauthenticated,
+        Reason::PermissionDenied => Code::PermissionDenied,
+        Reason::TokenNotFound => Code::NotFound,
+        Reason::TokenExists => Code::AlreadyExists,
         Reason::Damaged => Code::DataLoss,
         Reason::Internal => Code::Internal,
     }

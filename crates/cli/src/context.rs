@@ -1,13 +1,16 @@
 //! The flags that every command takes, and what they decide: where to connect, how to print, and
 //! whether to ask first.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::Value;
-use stratalog_client::{Client, ClientOptions};
+use stratalog_api::v1::ErrorReason;
+use stratalog_client::{Client, ClientOptions, Token, Trust};
 use tokio::time::{Instant, sleep};
 
 use crate::output::{self, Format};
@@ -15,6 +18,9 @@ use crate::{escape, parse};
 
 pub const DEFAULT_DATA_DIR: &str = "stratalog-data";
 pub const DEFAULT_SERVER: &str = "127.0.0.1:7420";
+
+const TOKEN_VARIABLE: &str = "STRATALOG_TOKEN";
+const TOKEN_FILE_VARIABLE: &str = "STRATALOG_TOKEN_FILE";
 
 /// How long connecting is tried again, for a broker that was started just before the command.
 const STARTUP_GRACE: Duration = Duration::from_secs(2);
@@ -32,6 +38,18 @@ pub struct Context {
     )]
     #[arg(default_value = DEFAULT_SERVER)]
     pub server: String,
+
+    /// Connect with TLS, to nodes whose certificates are from a CA in this PEM file
+    #[arg(long, global = true, env = "STRATALOG_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    /// A file with the secret of the token to use
+    #[arg(long, global = true, env = TOKEN_FILE_VARIABLE, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The secret of the token to use. Other users of this host can see a flag, but not the variable
+    #[arg(long, global = true, env = TOKEN_VARIABLE, hide_env_values = true, value_name = "SECRET")]
+    token: Option<String>,
 
     /// How to print: for people, or a JSON value a line
     #[arg(
@@ -66,18 +84,60 @@ impl Context {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        let timeout = self.timeout();
-        let give_up = Instant::now() + STARTUP_GRACE.min(timeout);
+        let options = self.client_options()?;
+        let give_up = Instant::now() + STARTUP_GRACE.min(options.timeout);
         loop {
-            match Client::connect_with([&self.server], ClientOptions { timeout }).await {
+            match Client::connect_with([&self.server], options.clone()).await {
                 Ok(client) => return Ok(client),
-                Err(error) if !error.is_retry_safe() => return Err(anyhow!("--server: {error}")),
+                Err(error) if error.reason() == ErrorReason::Unauthenticated => bail!(error),
+                Err(error) if !error.is_retry_safe() => bail!("--server: {error}"),
                 Err(_) if Instant::now() < give_up => sleep(Duration::from_millis(50)).await,
-                Err(error) => {
-                    let next_step = "Start one with `stratalog serve`, or name one with --server.";
-                    return Err(anyhow!("{error}\n{next_step}"));
-                }
+                Err(error) => bail!("{error}\n{}", self.next_step(error.message())),
             }
+        }
+    }
+
+    fn next_step(&self, failure: &str) -> &'static str {
+        match self.ca {
+            Some(_) if failure.contains("TLS") => "Check --ca, and the host in --server.",
+            None if failure.contains("the connection failed") => {
+                "If the broker uses TLS, name its CA with --ca."
+            }
+            _ => "Start one with `stratalog serve`, or name one with --server.",
+        }
+    }
+
+    pub fn client_options(&self) -> Result<ClientOptions> {
+        Ok(ClientOptions {
+            timeout: Duration::from_millis(self.timeout),
+            trust: (self.ca.as_ref().map(Trust::from_file).transpose()).context("--ca")?,
+            token: self.token()?,
+        })
+    }
+
+    /// A flag wins over the other one's variable.
+    fn token(&self) -> Result<Option<Token>> {
+        let is_flag =
+            |variable, value: &OsStr| std::env::var_os(variable).as_deref() != Some(value);
+        let (secret, file) = match (&self.token, &self.token_file) {
+            (Some(secret), Some(file)) => match (
+                is_flag(TOKEN_VARIABLE, secret.as_ref()),
+                is_flag(TOKEN_FILE_VARIABLE, file.as_ref()),
+            ) {
+                (true, false) => (Some(secret), None),
+                (false, true) => (None, Some(file)),
+                _ => bail!(
+                    "two tokens are given: keep one of --token ({TOKEN_VARIABLE}) and --token-file ({TOKEN_FILE_VARIABLE})"
+                ),
+            },
+            (secret, file) => (secret.as_ref(), file.as_ref()),
+        };
+        match secret {
+            Some(secret) => secret.parse().map(Some).context("--token"),
+            None => file
+                .map(Token::from_file)
+                .transpose()
+                .context("--token-file"),
         }
     }
 

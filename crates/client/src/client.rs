@@ -4,25 +4,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stratalog_api::Error;
+use stratalog_api::v1::ErrorReason;
 use stratalog_route::retry;
+use stratalog_tls::Trust;
 use tokio::time::Instant;
-use tonic::transport::Channel;
 use tonic::{Response, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
+use crate::link::{Channel, Link};
 use crate::nodes::Nodes;
 use crate::numbering::{Numbering, SpareIds};
+use crate::token::Token;
 
 /// Settings of a [`Client`].
 #[derive(Clone, Debug)]
 pub struct ClientOptions {
     /// How long a call goes on trying, for example through a failover. 30 s by default.
     pub timeout: Duration,
+    /// Connects with TLS, to nodes whose certificates are from these CAs.
+    pub trust: Option<Trust>,
+    /// Sent with each call. Without `trust`, only loopback addresses are dialled, so that it stays secret.
+    pub token: Option<Token>,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(30),
+            trust: None,
+            token: None,
         }
     }
 }
@@ -50,7 +62,7 @@ impl Client {
     ) -> Result<Self, Error> {
         // Far enough to mean never, and near enough to add to any instant.
         let timeout = options.timeout.min(Duration::from_secs(u32::MAX.into()));
-        let nodes = Nodes::new(addresses)?;
+        let nodes = Nodes::new(addresses, options)?;
         nodes.reach_one(timeout).await?;
         Ok(Self {
             nodes,
@@ -58,6 +70,15 @@ impl Client {
             numbering: Arc::default(),
             spare_ids: Arc::default(),
         })
+    }
+
+    /// Whether the node at `address` serves, by the standard health check. It needs no token.
+    pub async fn is_serving(address: &str, options: &ClientOptions) -> Result<bool, Error> {
+        let mut stub = HealthClient::new(Link::new(address, options)?.channel());
+        let answer =
+            tokio::time::timeout(options.timeout, stub.check(HealthCheckRequest::default()));
+        let silent = |_| Error::new(ErrorReason::Unavailable, "no answer came in time");
+        Ok(answer.await.map_err(silent)??.get_ref().status() == ServingStatus::Serving)
     }
 
     /// Makes a call through a generated stub, and makes it again on another node while that is

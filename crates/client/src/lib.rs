@@ -36,13 +36,17 @@ mod producer;
 mod reader;
 mod request;
 mod timers;
+mod token;
 mod transactions;
 
 pub use client::{Client, ClientOptions};
 pub use consumer::{Acker, Consumer, Delivery, Lease, Message, Verdict};
+pub use link::Channel;
 pub use producer::{BatchReceipt, Producer, ProducerOptions, Receipt, Stored, Target};
 pub use reader::{Fetched, ReadOptions, Reader};
 pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};
+pub use stratalog_tls::Trust;
+pub use token::Token;
 
 /// Compiles the examples of the manual.
 #[cfg(doctest)]

@@ -1,13 +1,23 @@
 //! One address, and the HTTP/2 connection to it, which is made when first needed and after a break.
 
+use std::net::IpAddr;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use hyper_util::rt::TokioIo;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
+use stratalog_tls::Trust;
 use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use tonic::body::Body;
+use tonic::codegen::http::header::AUTHORIZATION;
+use tonic::codegen::http::uri::Scheme;
+use tonic::codegen::http::{Request, Response, Uri};
+use tonic::transport::{self, Endpoint};
+use tower::Service;
 
 use crate::produce_stream::ProduceStream;
+use crate::{ClientOptions, Token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -28,23 +38,42 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(address: &str) -> Result<Self, Error> {
-        let address = address.strip_prefix("http://").unwrap_or(address);
+    pub fn new(address: &str, options: &ClientOptions) -> Result<Self, Error> {
+        let invalid = |fault: &str| {
+            let message = format!("{address:?} {fault}");
+            Err(Error::new(ErrorReason::InvalidArgument, message))
+        };
+        let address = match address.split_once("://") {
+            Some(("https", _)) if options.trust.is_none() => {
+                return invalid("asks for TLS, which needs the CA of the nodes' certificates");
+            }
+            Some(("http" | "https", address)) => address,
+            _ => address,
+        };
         let is_host_and_port =
             |endpoint: &Endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/";
         let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
         let Some(endpoint) = endpoint.filter(is_host_and_port) else {
-            let message = format!("{address:?} is not an address: write it as host:port");
-            return Err(Error::new(ErrorReason::InvalidArgument, message));
+            return invalid("is not an address: write it as host:port");
         };
-        let channel = endpoint
+        let endpoint = endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .max_frame_size(FRAME_BYTES)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .connect_lazy();
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        let connection = match &options.trust {
+            Some(trust) => with_tls(endpoint, trust.clone()),
+            None if options.token.is_some() && !is_loopback(endpoint.uri()) => {
+                return invalid(
+                    "is beyond loopback, where a token is sent only over TLS: give the CA of the nodes' certificates",
+                );
+            }
+            None => endpoint.connect_lazy(),
+        };
+        let token = options.token.clone();
+        let channel = Channel { connection, token };
         Ok(Self {
             address: address.to_owned(),
             produce_stream: ProduceStream::new(channel.clone()),
@@ -54,6 +83,56 @@ impl Link {
 
     pub fn channel(&self) -> Channel {
         self.channel.clone()
+    }
+}
+
+/// Another name could resolve to loopback now, and elsewhere at the next connection.
+fn is_loopback(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// The endpoint stays `http`, or tonic would try its own TLS in a program that turns that on.
+fn with_tls(endpoint: Endpoint, trust: Trust) -> transport::Channel {
+    let mut origin = endpoint.uri().clone().into_parts();
+    origin.scheme = Some(Scheme::HTTPS);
+    let origin = Uri::from_parts(origin).expect("only the scheme has changed");
+    let connector = tower::service_fn(move |uri: Uri| {
+        let trust = trust.clone();
+        async move {
+            let stream = trust.connect(
+                uri.host().unwrap_or_default(),
+                uri.port_u16().unwrap_or_default(),
+            );
+            stream.await.map(TokioIo::new)
+        }
+    });
+    endpoint
+        .origin(origin)
+        .connect_with_connector_lazy(connector)
+}
+
+/// What a generated stub is made over: the connection to one node, with the client's token.
+#[derive(Clone, Debug)]
+pub struct Channel {
+    connection: transport::Channel,
+    token: Option<Token>,
+}
+
+impl Service<Request<Body>> for Channel {
+    type Response = Response<Body>;
+    type Error = transport::Error;
+    type Future = transport::channel::ResponseFuture;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.connection.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        if let Some(token) = &self.token {
+            (request.headers_mut()).insert(AUTHORIZATION, token.authorization());
+        }
+        self.connection.call(request)
     }
 }
 

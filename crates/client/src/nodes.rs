@@ -17,6 +17,7 @@ use stratalog_api::v1::{DescribeClusterRequest, DescribeClusterResponse, ErrorRe
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status};
 
+use crate::ClientOptions;
 use crate::link::{Link, is_broken_connection};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -30,6 +31,7 @@ pub struct Nodes {
 
 #[derive(Debug, Default)]
 struct Table {
+    options: ClientOptions,
     /// Empty until a node has told it.
     cluster_id: String,
     /// The user's addresses, then the advertised ones.
@@ -48,8 +50,14 @@ struct Entry {
 }
 
 impl Nodes {
-    pub fn new(addresses: impl IntoIterator<Item: AsRef<str>>) -> Result<Arc<Self>, Error> {
-        let mut table = Table::default();
+    pub fn new(
+        addresses: impl IntoIterator<Item: AsRef<str>>,
+        options: ClientOptions,
+    ) -> Result<Arc<Self>, Error> {
+        let mut table = Table {
+            options,
+            ..Table::default()
+        };
         for list in addresses {
             let addresses = list.as_ref().split(',').map(str::trim);
             for address in addresses.filter(|address| !address.is_empty()) {
@@ -65,6 +73,10 @@ impl Nodes {
         Ok(Arc::new(Self { table }))
     }
 
+    pub fn has_token(&self) -> bool {
+        self.table.lock().options.token.is_some()
+    }
+
     /// Asks all the given addresses at once, and prefers the first that answers.
     pub async fn reach_one(self: &Arc<Self>, patience: Duration) -> Result<(), Error> {
         let mut probes: FuturesUnordered<_> = (self.table.lock().entries.iter_mut().enumerate())
@@ -78,6 +90,7 @@ impl Nodes {
                     tokio::spawn(watch_for_hangs(Arc::downgrade(self)));
                     return Ok(());
                 }
+                Err(error) if error.reason() == ErrorReason::Unauthenticated => return Err(error),
                 Err(error) => failures.push(error.to_string()),
             }
         }
@@ -234,7 +247,7 @@ impl Table {
         match entries.find(|entry| entry.link.address == address) {
             Some(entry) => entry.node = entry.node.or(node),
             None => self.entries.push(Entry {
-                link: Arc::new(Link::new(address)?),
+                link: Arc::new(Link::new(address, &self.options)?),
                 node,
                 is_up: false,
                 next_probe: Instant::now(),

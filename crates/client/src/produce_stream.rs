@@ -14,7 +14,8 @@ use stratalog_api::v1::record_service_client::RecordServiceClient;
 use stratalog_api::v1::{ErrorReason, ProduceRequest, ProduceResponse, ProduceStreamRequest};
 use tokio::sync::oneshot;
 use tonic::Status;
-use tonic::transport::Channel;
+
+use crate::link::Channel;
 
 /// The node's answer to a request, or how the stream broke.
 pub type Answer = Result<Result<ProduceResponse, Error>, Status>;

@@ -1,10 +1,12 @@
 //! Half messages, and answering the broker's checks of them.
 
 use prost::Message;
+use stratalog_api::transaction_id;
 use stratalog_api::v1::transaction_service_client::TransactionServiceClient;
 use stratalog_api::{Error, v1};
 use stratalog_route::Backoff;
 use tonic::Streaming;
+use uuid::Uuid;
 
 use crate::Client;
 use crate::client::{stub_call, unique_id};
@@ -39,7 +41,10 @@ impl Client {
     /// ```
     pub async fn prepare(&self, mut request: v1::PrepareRequest) -> Result<String, Error> {
         if request.transaction_id.is_empty() {
-            request.transaction_id = unique_id();
+            request.transaction_id = match self.nodes.has_token() {
+                true => transaction_id(&request.producer_group, Uuid::new_v4().as_u128()),
+                false => unique_id(),
+            };
         }
         check_size(request.encoded_len())?;
         let prepare = stub_call!(TransactionServiceClient, prepare, request);

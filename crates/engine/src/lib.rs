@@ -1,5 +1,6 @@
 //! Stratalog's rules, with no I/O and no clock.
 
+pub mod access;
 pub mod catalog;
 pub mod group;
 pub mod outbox;

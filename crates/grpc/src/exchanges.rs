@@ -4,7 +4,7 @@ use stratalog_api::v1::exchange_service_server::ExchangeService;
 use stratalog_api::v1::*;
 use tonic::Request;
 
-use crate::{Front, Reply, reply};
+use crate::{Front, Reply, call};
 
 #[tonic::async_trait]
 impl ExchangeService for Front {
@@ -12,35 +12,35 @@ impl ExchangeService for Front {
         &self,
         request: Request<CreateExchangeRequest>,
     ) -> Reply<CreateExchangeResponse> {
-        reply(self.node.create_exchange(request.into_inner()).await)
+        call(request).await
     }
 
     async fn list_exchanges(
         &self,
-        _: Request<ListExchangesRequest>,
+        request: Request<ListExchangesRequest>,
     ) -> Reply<ListExchangesResponse> {
-        reply(self.node.list_exchanges().await)
+        call(request).await
     }
 
     async fn describe_exchange(
         &self,
         request: Request<DescribeExchangeRequest>,
     ) -> Reply<DescribeExchangeResponse> {
-        reply(self.node.describe_exchange(request.into_inner()).await)
+        call(request).await
     }
 
     async fn bind(&self, request: Request<BindRequest>) -> Reply<BindResponse> {
-        reply(self.node.bind(request.into_inner()).await)
+        call(request).await
     }
 
     async fn unbind(&self, request: Request<UnbindRequest>) -> Reply<UnbindResponse> {
-        reply(self.node.unbind(request.into_inner()).await)
+        call(request).await
     }
 
     async fn delete_exchange(
         &self,
         request: Request<DeleteExchangeRequest>,
     ) -> Reply<DeleteExchangeResponse> {
-        reply(self.node.delete_exchange(request.into_inner()).await)
+        call(request).await
     }
 }

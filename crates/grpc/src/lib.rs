@@ -1,19 +1,23 @@
-//! Stratalog's gRPC front end: a file per service, each a thin layer over [`Node`].
+//! Stratalog's gRPC front end: a file per service, each a thin layer over a node's operations.
 
 // The layout of a call's future nests that deep.
 #![recursion_limit = "256"]
 
 mod cluster;
 mod exchanges;
+mod gate;
 mod groups;
+mod listen;
 mod records;
 mod timers;
+mod tokens;
 mod topics;
 mod transactions;
 
-use std::future::Future;
+use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::v1::cluster_service_server::ClusterServiceServer;
@@ -21,17 +25,22 @@ use stratalog_api::v1::exchange_service_server::ExchangeServiceServer;
 use stratalog_api::v1::group_service_server::GroupServiceServer;
 use stratalog_api::v1::record_service_server::RecordServiceServer;
 use stratalog_api::v1::timer_service_server::TimerServiceServer;
+use stratalog_api::v1::token_service_server::TokenServiceServer;
 use stratalog_api::v1::topic_service_server::TopicServiceServer;
 use stratalog_api::v1::transaction_service_server::TransactionServiceServer;
 use stratalog_api::{Error, FILE_DESCRIPTOR_SET, limits};
-use stratalog_node::Node;
+use stratalog_node::{Node, Operation};
+use stratalog_tls::Identity;
 use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
+
+use crate::gate::{Gate, open};
 
 const STREAM_WINDOW: u32 = 8 << 20;
 /// Several streams' worth, so that one which is not being read does not block the others.
@@ -43,25 +52,27 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 /// How long calls that are under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// What every service works with.
+/// What every service works with. It has no [`Node`], so a service can only ask what its caller may.
 #[derive(Clone)]
 struct Front {
-    node: Node,
+    node_id: u32,
     stop: CancellationToken,
 }
 
 impl Front {
     /// Runs a call that may wait long. Shutting down sends its client to another node at once.
-    async fn until_stopped<T>(
-        &self,
-        call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        let outcome = self.stop.run_until_cancelled(call).await;
-        outcome.unwrap_or_else(|| Err(self.stopping()))
+    async fn call_until_stopped<O: Operation>(&self, request: Request<O>) -> Reply<O::Response> {
+        let outcome = self.stop.run_until_cancelled(call(request)).await;
+        outcome.unwrap_or_else(|| Err(self.stopping().into()))
+    }
+
+    async fn stopped(self) -> Error {
+        self.stop.cancelled().await;
+        self.stopping()
     }
 
     fn stopping(&self) -> Error {
-        let message = format!("node {} is shutting down; use another", self.node.id());
+        let message = format!("node {} is shutting down; use another", self.node_id);
         Error::new(ErrorReason::Unavailable, message)
     }
 }
@@ -73,19 +84,30 @@ fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
     Ok(Response::new(outcome?))
 }
 
-/// Serves `node` until `stop` is cancelled.
+async fn call<O: Operation>(request: Request<O>) -> Reply<O::Response> {
+    let (caller, request) = open(request);
+    reply(caller.call(request).await)
+}
+
+/// Serves `node`, over TLS if there is an `identity`, until `stop` is cancelled.
 pub fn serve(
     node: Node,
     listener: TcpListener,
+    identity: Option<Identity>,
     stop: CancellationToken,
 ) -> BoxFuture<'static, Served> {
     // Boxed, or every service would be compiled again in the crate that polls it.
-    Box::pin(run(node, listener, stop))
+    Box::pin(run(node, listener, identity, stop))
 }
 
-async fn run(node: Node, listener: TcpListener, stop: CancellationToken) -> Served {
+async fn run(
+    node: Node,
+    listener: TcpListener,
+    identity: Option<Identity>,
+    stop: CancellationToken,
+) -> Served {
     let front = Front {
-        node: node.clone(),
+        node_id: node.id(),
         stop: stop.clone(),
     };
     macro_rules! service {
@@ -111,9 +133,17 @@ async fn run(node: Node, listener: TcpListener, stop: CancellationToken) -> Serv
         .add_service(service!(ExchangeServiceServer))
         .add_service(service!(TimerServiceServer))
         .add_service(service!(TransactionServiceServer))
+        .add_service(service!(TokenServiceServer))
         .add_service(service!(ClusterServiceServer));
+    let gate = Gate {
+        node: node.clone(),
+        routes: routes.prepare(),
+    };
 
-    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let (accepted, connections) = mpsc::unbounded_channel();
+    let tls = identity.map(|identity| identity.acceptor("h2"));
+    tokio::spawn(listen::accept_all(listener, tls, accepted));
+    let connections = UnboundedReceiverStream::new(connections).map(Ok::<_, Infallible>);
     let serving = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -121,8 +151,7 @@ async fn run(node: Node, listener: TcpListener, stop: CancellationToken) -> Serv
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
-        .add_routes(routes)
-        .serve_with_incoming_shutdown(connections, stop.cancelled());
+        .serve_with_incoming_shutdown(gate, connections, stop.cancelled());
     let lifetime = async {
         stop.run_until_cancelled(node.ready()).await;
         health.set_service_status("", ServingStatus::Serving).await;

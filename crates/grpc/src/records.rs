@@ -1,15 +1,18 @@
 //! `RecordService`.
 
+use std::pin::pin;
+
 use futures_util::StreamExt;
 use stratalog_api::v1::produce_stream_response::Result as Outcome;
 use stratalog_api::v1::record_service_server::RecordService;
 use stratalog_api::v1::*;
+use stratalog_node::Caller;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Status, Streaming};
 
-use crate::{Front, Reply, reply};
+use crate::{Front, Reply, call, open, reply};
 
 /// Requests of one stream that are unanswered, or whose answers are unread. More wait unread.
 const STREAM_IN_FLIGHT: usize = 1024;
@@ -21,7 +24,7 @@ impl RecordService for Front {
     type ProduceStreamStream = ReceiverStream<Answer>;
 
     async fn produce(&self, request: Request<ProduceRequest>) -> Reply<ProduceResponse> {
-        reply(self.node.produce(request.into_inner()).await)
+        call(request).await
     }
 
     async fn produce_stream(
@@ -29,26 +32,24 @@ impl RecordService for Front {
         request: Request<Streaming<ProduceStreamRequest>>,
     ) -> Reply<Self::ProduceStreamStream> {
         let (answers, stream) = mpsc::channel(STREAM_IN_FLIGHT);
-        tokio::spawn(self.clone().run_stream(request.into_inner(), answers));
+        let (caller, requests) = open(request);
+        tokio::spawn(self.clone().run_stream(caller, requests, answers));
         reply(Ok(stream.into()))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Reply<FetchResponse> {
-        reply(
-            self.until_stopped(self.node.fetch(request.into_inner()))
-                .await,
-        )
+        self.call_until_stopped(request).await
     }
 
     async fn request(&self, request: Request<RequestRequest>) -> Reply<RequestResponse> {
         let deadline_ms = deadline_ms(&request);
-        let mut request = request.into_inner();
+        let (caller, mut request) = open(request);
         // Each try has its own deadline, and a request that is sent again must make the same record.
         let is_anonymous = request.producer_id.is_empty();
         if request.timeout_ms == 0 && is_anonymous {
             request.timeout_ms = deadline_ms.unwrap_or(0);
         }
-        let answer = self.stop.run_until_cancelled(self.node.request(request));
+        let answer = self.stop.run_until_cancelled(caller.call(request));
         let answer = answer
             .await
             .unwrap_or_else(|| Err(self.stopping().outcome_unknown()));
@@ -61,14 +62,11 @@ impl RecordService for Front {
     }
 
     async fn find(&self, request: Request<FindRequest>) -> Reply<FindResponse> {
-        reply(
-            self.until_stopped(self.node.find(request.into_inner()))
-                .await,
-        )
+        self.call_until_stopped(request).await
     }
 
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateResponse> {
-        reply(self.node.locate(request.into_inner()).await)
+        call(request).await
     }
 }
 
@@ -77,17 +75,24 @@ impl Front {
     /// only its own stream, and holds none of the node's room for requests.
     async fn run_stream(
         self,
+        caller: Caller,
         mut requests: Streaming<ProduceStreamRequest>,
         answers: mpsc::Sender<Answer>,
     ) {
-        let mut session = self.node.produce_session();
+        let mut session = caller.produce_stream();
+        let mut revoked = pin!(caller.revoked());
         let unanswered = TaskTracker::new();
         let mut request_number = 0;
         let failure = loop {
             let Ok(place) = answers.clone().reserve_owned().await else {
                 return;
             };
-            let request = match self.stop.run_until_cancelled(requests.next()).await {
+            let next = tokio::select! {
+                biased;
+                refusal = &mut revoked => break refusal.into(),
+                next = self.stop.run_until_cancelled(requests.next()) => next,
+            };
+            let request = match next {
                 Some(Some(Ok(next))) => next.request.unwrap_or_default(),
                 Some(Some(Err(status))) => break status,
                 Some(None) => return,

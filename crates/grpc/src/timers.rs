@@ -4,7 +4,7 @@ use stratalog_api::v1::timer_service_server::TimerService;
 use stratalog_api::v1::*;
 use tonic::Request;
 
-use crate::{Front, Reply, reply};
+use crate::{Front, Reply, call};
 
 #[tonic::async_trait]
 impl TimerService for Front {
@@ -12,10 +12,10 @@ impl TimerService for Front {
         &self,
         request: Request<CancelTimerRequest>,
     ) -> Reply<CancelTimerResponse> {
-        reply(self.node.cancel_timer(request.into_inner()).await)
+        call(request).await
     }
 
     async fn list_timers(&self, request: Request<ListTimersRequest>) -> Reply<ListTimersResponse> {
-        reply(self.node.list_timers(request.into_inner()).await)
+        call(request).await
     }
 }

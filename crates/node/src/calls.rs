@@ -92,6 +92,8 @@ methods! {
     70 => wire::FindIds,
     71 => wire::Search,
     72 => wire::Trace,
+
+    90 => wire::LookUpGroup,
 }
 
 async fn answer<C: Call>(node: Node, request: Bytes) -> Vec<Bytes> {

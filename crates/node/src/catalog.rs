@@ -123,12 +123,15 @@ impl Node {
         Ok(catalog)
     }
 
-    /// Waits for the nodes that are up to have `catalog`.
-    pub(crate) async fn spread(&self, catalog: &Catalog) {
+    /// Waits for the nodes that are up to have `catalog`, and returns all that did not say so.
+    pub(crate) async fn spread(&self, catalog: &Catalog) -> Vec<u32> {
         let revision = catalog.revision();
-        let nodes = catalog.nodes().keys();
-        let arrivals = nodes.map(|&node| self.call(node, Revision { revision }));
-        let _ = timeout(SPREAD_TIMEOUT, join_all(arrivals)).await;
+        let unless_arrived = |&node: &u32| async move {
+            let arrival = timeout(SPREAD_TIMEOUT, self.call(node, Revision { revision }));
+            (!matches!(arrival.await, Ok(Ok(_)))).then_some(node)
+        };
+        let late = join_all(catalog.nodes().keys().map(unless_arrived)).await;
+        late.into_iter().flatten().collect()
     }
 
     /// On the catalog's leader: commits what `decide` makes of the latest catalog.

@@ -21,7 +21,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBLEMS_SHOWN: usize = 20;
 
 impl Node {
-    pub async fn describe_cluster(&self) -> v1::DescribeClusterResponse {
+    pub(crate) async fn describe_cluster(&self) -> v1::DescribeClusterResponse {
         let catalog = self.catalog();
         let is_up = |node| self.mesh().is_up(node);
         let ask = |&node: &NodeId| timeout(ANSWER_TIMEOUT, self.call(node, AskLoad {}));
@@ -75,15 +75,15 @@ impl Node {
         }
     }
 
-    pub async fn drain_node(&self, node: u32) -> Result<(), Error> {
+    pub(crate) async fn drain_node(&self, node: u32) -> Result<(), Error> {
         self.set_role(node, NodeRole::Draining).await
     }
 
-    pub async fn undrain_node(&self, node: u32) -> Result<(), Error> {
+    pub(crate) async fn undrain_node(&self, node: u32) -> Result<(), Error> {
         self.set_role(node, NodeRole::Serving).await
     }
 
-    pub async fn remove_node(&self, node: u32) -> Result<(), Error> {
+    pub(crate) async fn remove_node(&self, node: u32) -> Result<(), Error> {
         self.set_role(node, NodeRole::Removing).await
     }
 

@@ -16,7 +16,7 @@ use crate::holding::parse_page_token;
 use crate::{Node, invalid};
 
 impl Node {
-    pub async fn create_exchange(
+    pub(crate) async fn create_exchange(
         &self,
         mut request: v1::CreateExchangeRequest,
     ) -> Result<v1::CreateExchangeResponse, Error> {
@@ -29,13 +29,13 @@ impl Node {
         Ok(v1::CreateExchangeResponse { exchange })
     }
 
-    pub async fn list_exchanges(&self) -> Result<v1::ListExchangesResponse, Error> {
+    pub(crate) async fn list_exchanges(&self) -> Result<v1::ListExchangesResponse, Error> {
         let catalog = self.listed_catalog().await?;
         let exchanges = catalog.exchanges().map(|known| known.describe()).collect();
         Ok(v1::ListExchangesResponse { exchanges })
     }
 
-    pub async fn describe_exchange(
+    pub(crate) async fn describe_exchange(
         &self,
         request: v1::DescribeExchangeRequest,
     ) -> Result<v1::DescribeExchangeResponse, Error> {
@@ -65,14 +65,17 @@ impl Node {
         Ok(page)
     }
 
-    pub async fn bind(&self, request: v1::BindRequest) -> Result<v1::BindResponse, Error> {
+    pub(crate) async fn bind(&self, request: v1::BindRequest) -> Result<v1::BindResponse, Error> {
         let name = request.exchange.clone();
         let catalog = self.change_catalog(Kind::Bind(request)).await?;
         let exchange = Some(catalog.require_exchange(&name)?.describe());
         Ok(v1::BindResponse { exchange })
     }
 
-    pub async fn unbind(&self, request: v1::UnbindRequest) -> Result<v1::UnbindResponse, Error> {
+    pub(crate) async fn unbind(
+        &self,
+        request: v1::UnbindRequest,
+    ) -> Result<v1::UnbindResponse, Error> {
         let (name, before) = (request.exchange.clone(), self.fresh_catalog().await?);
         let (_, bound) = before.bindings_among(&name, &request.bindings, true)?;
         let catalog = self.change_catalog(Kind::Unbind(request)).await?;
@@ -82,7 +85,7 @@ impl Node {
         })
     }
 
-    pub async fn delete_exchange(
+    pub(crate) async fn delete_exchange(
         &self,
         request: v1::DeleteExchangeRequest,
     ) -> Result<v1::DeleteExchangeResponse, Error> {

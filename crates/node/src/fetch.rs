@@ -46,7 +46,10 @@ fn logs_of(topic: &Topic, partitions: &[u32]) -> Result<Vec<LogNumber>, Error> {
 }
 
 impl Node {
-    pub async fn fetch(&self, request: v1::FetchRequest) -> Result<v1::FetchResponse, Error> {
+    pub(crate) async fn fetch(
+        &self,
+        request: v1::FetchRequest,
+    ) -> Result<v1::FetchResponse, Error> {
         let wait = Duration::from_millis(request.wait_ms.into());
         if wait > limits::LONGEST_WAIT {
             let message = format!("a fetch waits at most {} s", limits::LONGEST_WAIT.as_secs());
@@ -87,7 +90,10 @@ impl Node {
         })
     }
 
-    pub async fn locate(&self, request: v1::LocateRequest) -> Result<v1::LocateResponse, Error> {
+    pub(crate) async fn locate(
+        &self,
+        request: v1::LocateRequest,
+    ) -> Result<v1::LocateResponse, Error> {
         let topic = self.topic(&request.topic).await?;
         let cursors = self
             .locate_in(&topic, &request.partitions, request.position)

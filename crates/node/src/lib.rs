@@ -1,11 +1,12 @@
 //! A Stratalog node: runs the engine's rules on replicated logs.
 //!
-//! [`Node`]'s public methods are the broker's operations. They take and return the API's types,
-//! know no wire protocol, and work on any node: each finds the leaders that it needs.
+//! The broker's operations are reached through a [`Caller`], which authorises each. They take and return
+//! the API's types, know no wire protocol, and work on any node: each finds the leaders that it needs.
 
 // The layout of a call's future nests that deep.
 #![recursion_limit = "256"]
 
+mod access;
 mod calls;
 mod catalog;
 mod cluster;
@@ -43,8 +44,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub use group::Subscription;
-pub use produce::ProduceSession;
+pub use access::{Caller, Operation, ProduceStream, TokenHash, new_secret};
 pub use start::{Config, StartError};
 pub use stopped::Stopped;
 
@@ -58,6 +58,7 @@ pub struct Core {
     id: NodeId,
     incarnation: u32,
     cluster_id: String,
+    admin_token: Option<TokenHash>,
     host: Arc<Host>,
     catalog: Arc<catalog::CatalogMachine>,
     machines: machines::Machines,

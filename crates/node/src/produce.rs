@@ -124,7 +124,7 @@ impl Drop for Turn {
 }
 
 /// The requests of one stream. Each partition stores them in the order they were submitted.
-pub struct ProduceSession {
+pub(crate) struct ProduceSession {
     node: Node,
     order: Arc<Order>,
     producer_id: Bytes,
@@ -175,7 +175,7 @@ impl ProduceSession {
 }
 
 impl Node {
-    pub fn produce_session(&self) -> ProduceSession {
+    pub(crate) fn produce_session(&self) -> ProduceSession {
         ProduceSession {
             node: self.clone(),
             order: Arc::default(),
@@ -184,7 +184,7 @@ impl Node {
         }
     }
 
-    pub async fn produce(&self, request: v1::ProduceRequest) -> Reply {
+    pub(crate) async fn produce(&self, request: v1::ProduceRequest) -> Reply {
         let mut borrowed = None;
         let own = || {
             let spare = self.intake.spare_ids.lock().pop();

@@ -92,14 +92,18 @@ impl Drop for Waiter<'_> {
 /// The same for each try of a request, so that all make the same record.
 fn address_of(request: &v1::RequestRequest) -> Bytes {
     let number = match request.producer_id.as_str() {
-        "" => fastrand::u128(..),
+        // Whoever knows the address can answer, so the addresses that others see must not give it away.
+        "" => crate::access::unguessable(),
         id => xxh3_128(format!("{} {} {id}", request.topic, request.sequence).as_bytes()),
     };
     format!("{number:0REPLY_TO_BYTES$x}").into()
 }
 
 impl Node {
-    pub async fn request(&self, request: v1::RequestRequest) -> Result<v1::RequestResponse, Error> {
+    pub(crate) async fn request(
+        &self,
+        request: v1::RequestRequest,
+    ) -> Result<v1::RequestResponse, Error> {
         let timeout_ms = Some(request.timeout_ms)
             .filter(|&ms| ms > 0)
             .unwrap_or(DEFAULT_TIMEOUT_MS);

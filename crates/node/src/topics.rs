@@ -23,7 +23,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const TRIMS_AT_ONCE: usize = 512;
 
 impl Node {
-    pub async fn create_topic(
+    pub(crate) async fn create_topic(
         &self,
         mut request: v1::CreateTopicRequest,
     ) -> Result<v1::CreateTopicResponse, Error> {
@@ -73,7 +73,7 @@ impl Node {
         }
     }
 
-    pub async fn list_topics(
+    pub(crate) async fn list_topics(
         &self,
         request: v1::ListTopicsRequest,
     ) -> Result<v1::ListTopicsResponse, Error> {
@@ -85,7 +85,7 @@ impl Node {
         Ok(v1::ListTopicsResponse { topics })
     }
 
-    pub async fn describe_topic(
+    pub(crate) async fn describe_topic(
         &self,
         request: v1::DescribeTopicRequest,
     ) -> Result<v1::DescribeTopicResponse, Error> {
@@ -115,7 +115,7 @@ impl Node {
         })
     }
 
-    pub async fn alter_topic(
+    pub(crate) async fn alter_topic(
         &self,
         request: v1::AlterTopicRequest,
     ) -> Result<v1::AlterTopicResponse, Error> {
@@ -139,7 +139,7 @@ impl Node {
         Ok(v1::AlterTopicResponse { topic })
     }
 
-    pub async fn trim_topic(
+    pub(crate) async fn trim_topic(
         &self,
         request: v1::TrimTopicRequest,
     ) -> Result<v1::TrimTopicResponse, Error> {
@@ -169,7 +169,7 @@ impl Node {
         Ok(v1::TrimTopicResponse { starts })
     }
 
-    pub async fn delete_topic(
+    pub(crate) async fn delete_topic(
         &self,
         request: v1::DeleteTopicRequest,
     ) -> Result<v1::DeleteTopicResponse, Error> {
@@ -182,7 +182,7 @@ impl Node {
         Ok(v1::DeleteTopicResponse {})
     }
 
-    pub async fn routes(
+    pub(crate) async fn routes(
         &self,
         request: v1::GetRoutesRequest,
     ) -> Result<v1::GetRoutesResponse, Error> {

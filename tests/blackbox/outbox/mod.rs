@@ -21,7 +21,10 @@ async fn with_topics(cluster: &Cluster, topics: &[&str]) -> Client {
     for topic in topics {
         cluster.cli(&format!("topic create {topic}")).ok();
     }
-    let options = ClientOptions { timeout: PATIENCE };
+    let options = ClientOptions {
+        timeout: PATIENCE,
+        ..ClientOptions::default()
+    };
     Client::connect_with(cluster.addresses(), options)
         .await
         .unwrap()

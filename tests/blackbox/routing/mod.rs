@@ -34,7 +34,10 @@ fn assert_holds(cluster: &Cluster, topic: &str, expected: &str) {
 }
 
 async fn connect(cluster: &Cluster) -> Client {
-    let options = ClientOptions { timeout: PATIENCE };
+    let options = ClientOptions {
+        timeout: PATIENCE,
+        ..ClientOptions::default()
+    };
     Client::connect_with(cluster.addresses(), options)
         .await
         .unwrap()

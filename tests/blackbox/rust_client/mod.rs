@@ -17,9 +17,15 @@ const END: v1::Position = v1::Position {
 };
 
 async fn connect(addresses: &[String]) -> Client {
-    Client::connect_with(addresses, ClientOptions { timeout: PATIENCE })
-        .await
-        .unwrap()
+    Client::connect_with(
+        addresses,
+        ClientOptions {
+            timeout: PATIENCE,
+            ..ClientOptions::default()
+        },
+    )
+    .await
+    .unwrap()
 }
 
 async fn with_topic(addresses: &[String], partitions: u32) -> Client {

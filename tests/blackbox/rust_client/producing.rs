@@ -158,6 +158,7 @@ async fn a_flush_reports_a_broker_that_stays_down_and_the_producer_outlives_it()
     let patient = with_topic(&cluster.addresses(), 1).await;
     let options = ClientOptions {
         timeout: std::time::Duration::from_secs(1),
+        ..ClientOptions::default()
     };
     // On a loaded machine, any step of a client this hasty may need another go.
     let producer = loop {

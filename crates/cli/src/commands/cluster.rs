@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use stratalog_api::v1;
 use stratalog_client::Client;
@@ -16,6 +16,8 @@ const POLL: Duration = Duration::from_millis(200);
 pub enum Command {
     /// Show the nodes, and whether every log has its leader and its replicas. It works without a majority
     Status,
+    /// Exit with 0 if the first node in --server serves. It needs no token, so it suits a health check
+    Health,
     /// Wait until replicas and leaders are spread evenly. The cluster moves them by itself
     Rebalance,
     /// Move a node's leaderships away, and each replica that another node can take
@@ -40,8 +42,12 @@ pub struct Change {
 }
 
 pub async fn run(command: Command, context: &Context) -> Result<()> {
-    let client = context.connect().await?;
+    let client = match command {
+        Command::Health => return health(context).await,
+        _ => context.connect().await?,
+    };
     match command {
+        Command::Health => unreachable!("it needs no client"),
         Command::Status => status(&client, context).await,
         Command::Rebalance => {
             wait_until(&client, |cluster| cluster.moves == 0).await?;
@@ -75,6 +81,20 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
                 .await
         }
     }
+}
+
+async fn health(context: &Context) -> Result<()> {
+    let address = context.server.split(',').next().unwrap_or_default().trim();
+    let is_serving = Client::is_serving(address, &context.client_options()?).await;
+    let is_serving = is_serving.map_err(|error| error.with_context(address))?;
+    ensure!(
+        is_serving,
+        "the node at {address} is up, and does not serve: it is starting or stopping"
+    );
+    context.report(
+        json!({"serving": true}),
+        format!("the node at {address} serves"),
+    )
 }
 
 impl Change {

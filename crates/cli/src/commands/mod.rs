@@ -10,8 +10,10 @@ mod group;
 mod log;
 mod produce;
 mod request;
+mod security;
 mod serve;
 mod timer;
+mod token;
 mod topic;
 mod transaction;
 
@@ -44,6 +46,12 @@ pub enum Command {
     /// Show the cluster's nodes, and take them out of it
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Create, list and revoke the tokens that clients show
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Set up TLS and tokens
+    #[command(subcommand)]
+    Security(security::Command),
     Bench(bench::Args),
     /// Check, show and salvage a stopped node's data
     #[command(subcommand)]
@@ -66,6 +74,8 @@ impl Command {
             Self::Timer(command) => timer::run(command, context).await,
             Self::Transaction(command) => transaction::run(command, context).await,
             Self::Cluster(command) => cluster::run(command, context).await,
+            Self::Token(command) => token::run(command, context).await,
+            Self::Security(command) => security::run(command, context),
             Self::Bench(args) => bench::run(args, context).await,
             Self::Log(command) => log::run(command, context),
             Self::Completions(args) => completions::run(args),

@@ -7,7 +7,7 @@ use prost::Message;
 use stratalog_api::v1::{self, ErrorReason, ExchangeType};
 use stratalog_api::{Error, check_name, limits};
 
-use super::topics::{check_request_id, nearest_name};
+use super::topics::check_request_id;
 use super::{Catalog, invalid};
 use crate::routing::Exchange;
 use crate::stored::{Binding, CatalogChange, ExchangeChange, ExchangeDefinition};
@@ -31,15 +31,7 @@ impl Catalog {
             return Ok(exchange);
         }
         check_name("exchange", name)?;
-        let advice = match nearest_name(name, self.exchanges.keys()) {
-            _ if self.topic(name).is_some() => {
-                "there is a topic of that name: produce to it".into()
-            }
-            Some(nearest) => format!("did you mean {nearest}?"),
-            None => format!("create it with `stratalog exchange create {name} --type TYPE`"),
-        };
-        let message = format!("there is no exchange {name}; {advice}");
-        Err(Error::new(ErrorReason::ExchangeNotFound, message))
+        Err(self.no_exchange(name, &|_| true))
     }
 
     pub(super) fn create_exchange(

@@ -1,14 +1,16 @@
-//! The catalog: the cluster's nodes, topics and exchanges, and where each log lives.
+//! The catalog: the cluster's nodes, topics, exchanges and tokens, and where each log lives.
 //!
 //! Its leader turns a request into a [`CatalogChange`], and every node applies that. A `Catalog` is
 //! cheap to clone, since topics are shared.
 
+mod advice;
 mod balance;
 mod exchanges;
 mod nodes;
 mod placement;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -44,6 +46,7 @@ pub struct Catalog {
     /// The topic of each run of consecutive logs, by the run's first.
     runs: Arc<BTreeMap<u32, u64>>,
     exchanges: Arc<BTreeMap<String, Arc<Exchange>>>,
+    tokens: Arc<tokens::Tokens>,
 }
 
 impl Catalog {
@@ -131,6 +134,8 @@ impl Catalog {
             Some(Kind::Bind(bind)) => self.bind(bind),
             Some(Kind::Unbind(unbind)) => self.unbind(unbind),
             Some(Kind::DeleteExchange(id)) => Ok(self.delete_exchange(id)),
+            Some(Kind::AddToken(token)) => self.add_token(token),
+            Some(Kind::RevokeToken(hash)) => self.revoke_token(hash),
             None => Err(invalid("the catalog's leader does not know this request")),
         }
     }
@@ -156,6 +161,7 @@ impl Catalog {
         for exchange in change.exchanges {
             self.change_exchange(exchange);
         }
+        self.change_tokens(change.tokens, change.revoked_tokens);
         for placement in change.placements {
             let found = self.partition_of(placement.log);
             if let Some((id, partition)) = found.map(|(topic, partition)| (topic.id, partition))
@@ -179,11 +185,14 @@ impl Catalog {
     }
 
     pub fn save(&self) -> Bytes {
+        let (tokens, revoked_tokens) = self.saved_tokens();
         let contents = CatalogChange {
             nodes: self.nodes.values().cloned().collect(),
             removed_nodes: self.removed_nodes.clone(),
             topics: self.topics().map(|topic| Topic::clone(topic)).collect(),
             exchanges: self.saved_exchanges(),
+            tokens,
+            revoked_tokens,
             ..CatalogChange::default()
         };
         let saved = SavedCatalog {

@@ -66,15 +66,7 @@ impl Catalog {
             return Ok(topic);
         }
         check_name("topic", name)?;
-        let advice = match nearest_name(name, self.names.keys()) {
-            _ if self.exchange(name).is_some() => {
-                "there is an exchange of that name: publish to it".into()
-            }
-            Some(nearest) => format!("did you mean {nearest}?"),
-            None => format!("create it with `stratalog topic create {name}`"),
-        };
-        let message = format!("there is no topic {name}; {advice}");
-        Err(Error::new(ErrorReason::TopicNotFound, message))
+        Err(self.no_topic(name, &|_| true))
     }
 
     /// A topic's settings, as users see them.
@@ -253,19 +245,6 @@ impl Catalog {
         }
         Ok(replicas)
     }
-}
-
-/// The one of `known` that `name` is most likely a slip for.
-pub(super) fn nearest_name<'a>(
-    name: &str,
-    known: impl Iterator<Item = &'a String>,
-) -> Option<&'a String> {
-    let distance =
-        |known: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase());
-    let tolerance = (name.len() / 3).clamp(1, 4);
-    let similar = |known: &&String| known.len().abs_diff(name.len()) <= tolerance;
-    let nearest = known.filter(similar).min_by_key(distance);
-    nearest.filter(|nearest| distance(nearest) <= tolerance)
 }
 
 pub(super) fn check_request_id(id: &str) -> Result<(), Error> {

@@ -100,6 +100,26 @@ pub struct CatalogChange {
     pub placements: ::prost::alloc::vec::Vec<Placement>,
     #[prost(message, repeated, tag = "20")]
     pub exchanges: ::prost::alloc::vec::Vec<ExchangeChange>,
+    #[prost(message, repeated, tag = "30")]
+    pub tokens: ::prost::alloc::vec::Vec<Token>,
+    /// By hash.
+    #[prost(bytes = "bytes", repeated, tag = "31")]
+    pub revoked_tokens: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Token {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// The SHA-256 of its secret.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub hash: ::prost::bytes::Bytes,
+    #[prost(message, repeated, tag = "3")]
+    pub grants: ::prost::alloc::vec::Vec<::stratalog_api::v1::Grant>,
+    #[prost(uint64, tag = "4")]
+    pub created_ms: u64,
+    /// It is the admin token of a node's settings.
+    #[prost(bool, tag = "5")]
+    pub configured: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Node {
@@ -193,7 +213,7 @@ pub struct Replica {
 pub struct CatalogRequest {
     #[prost(
         oneof = "catalog_request::Kind",
-        tags = "1, 2, 3, 4, 5, 6, 7, 20, 21, 22, 23"
+        tags = "1, 2, 3, 4, 5, 6, 7, 20, 21, 22, 23, 30, 31"
     )]
     pub kind: ::core::option::Option<catalog_request::Kind>,
 }
@@ -224,6 +244,11 @@ pub mod catalog_request {
         Unbind(::stratalog_api::v1::UnbindRequest),
         #[prost(uint64, tag = "23")]
         DeleteExchange(u64),
+        #[prost(message, tag = "30")]
+        AddToken(super::Token),
+        /// By hash.
+        #[prost(bytes, tag = "31")]
+        RevokeToken(::prost::bytes::Bytes),
     }
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]

@@ -50,7 +50,10 @@ impl Page {
 }
 
 impl Node {
-    pub async fn find(&self, mut request: v1::FindRequest) -> Result<v1::FindResponse, Error> {
+    pub(crate) async fn find(
+        &self,
+        mut request: v1::FindRequest,
+    ) -> Result<v1::FindResponse, Error> {
         if request
             .by
             .as_ref()

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::frames::{Found, Reader};
 use super::leader::Leader;
 use crate::calls::Call;
+use crate::wire::{GroupReach, LookUpGroup};
 use crate::{Node, deadline, invalid};
 
 const KEY_BYTES_SHOWN: usize = 256;
@@ -24,7 +25,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const REDRIVE_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Node {
-    pub async fn create_group(
+    pub(crate) async fn create_group(
         &self,
         mut request: v1::CreateGroupRequest,
     ) -> Result<v1::CreateGroupResponse, Error> {
@@ -34,35 +35,35 @@ impl Node {
         self.ask_group(&request.name.clone(), request).await
     }
 
-    pub async fn describe_group(
+    pub(crate) async fn describe_group(
         &self,
         request: v1::DescribeGroupRequest,
     ) -> Result<v1::DescribeGroupResponse, Error> {
         self.ask_group(&request.name.clone(), request).await
     }
 
-    pub async fn alter_group(
+    pub(crate) async fn alter_group(
         &self,
         request: v1::AlterGroupRequest,
     ) -> Result<v1::AlterGroupResponse, Error> {
         self.ask_group(&request.name.clone(), request).await
     }
 
-    pub async fn seek_group(
+    pub(crate) async fn seek_group(
         &self,
         request: v1::SeekGroupRequest,
     ) -> Result<v1::SeekGroupResponse, Error> {
         self.ask_group(&request.name.clone(), request).await
     }
 
-    pub async fn skip_records(
+    pub(crate) async fn skip_records(
         &self,
         request: v1::SkipRecordsRequest,
     ) -> Result<v1::SkipRecordsResponse, Error> {
         self.ask_group(&request.name.clone(), request).await
     }
 
-    pub async fn redrive_group(
+    pub(crate) async fn redrive_group(
         &self,
         request: v1::RedriveGroupRequest,
     ) -> Result<v1::RedriveGroupResponse, Error> {
@@ -75,7 +76,7 @@ impl Node {
             .await
     }
 
-    pub async fn delete_group(
+    pub(crate) async fn delete_group(
         &self,
         request: v1::DeleteGroupRequest,
     ) -> Result<v1::DeleteGroupResponse, Error> {
@@ -143,6 +144,23 @@ impl Leader {
         }
         self.peek(id, |live| live.group.check_reader(name))?
             .map(|()| Some(name))
+    }
+}
+
+impl Call for LookUpGroup {
+    type Reply = GroupReach;
+
+    async fn serve(self, node: Node) -> Result<GroupReach, Error> {
+        let (leader, id) = node.led_group(&self.name).await?;
+        leader.peek(id, |live| {
+            let ledger = live.group.ledger();
+            let topics = ledger.definition().topics.iter();
+            GroupReach {
+                topics: topics.map(|topic| topic.name.clone()).collect(),
+                dead_letter_topic: ledger.settings().dead_letter_topic().to_owned(),
+                max_backlog: ledger.settings().max_backlog(),
+            }
+        })
     }
 }
 

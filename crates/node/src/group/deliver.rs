@@ -300,7 +300,7 @@ pub(super) fn check_consumer(name: &str, records: u32) -> Result<(), Error> {
 }
 
 impl Node {
-    pub async fn receive(
+    pub(crate) async fn receive(
         &self,
         mut request: v1::ReceiveRequest,
     ) -> Result<v1::ReceiveResponse, Error> {
@@ -359,7 +359,7 @@ impl Node {
         })
     }
 
-    pub async fn ack(&self, request: v1::AckRequest) -> Result<v1::AckResponse, Error> {
+    pub(crate) async fn ack(&self, request: v1::AckRequest) -> Result<v1::AckResponse, Error> {
         let replies = request.replies.iter().map(|reply| reply.value.len());
         let _room = match write_bytes(&request.produce) + replies.sum::<usize>() {
             0 => None,

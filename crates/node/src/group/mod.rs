@@ -30,7 +30,6 @@ use stratalog_raft::LogNumber;
 
 pub(crate) use frames::FrameCache;
 pub(crate) use shard::Shard;
-pub use subscription::Subscription;
 pub(crate) use view::{View, keep_view};
 
 use self::leader::Leader;
@@ -59,7 +58,7 @@ impl Node {
     }
 
     /// Has the leader of a group's shard answer `call`, which must be safe to repeat.
-    async fn ask_group<C: Call>(&self, group: &str, call: C) -> Result<C::Reply, Error> {
+    pub(crate) async fn ask_group<C: Call>(&self, group: &str, call: C) -> Result<C::Reply, Error> {
         self.ask_leader(self.shard_of(group).await?, deadline(), call)
             .await
     }

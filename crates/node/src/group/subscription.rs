@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// A consumer's stream, before it has joined its group.
-pub struct Subscription {
+pub(crate) struct Subscription {
     node: Node,
     shard: LogNumber,
     request: SubscribeRequest,
@@ -35,7 +35,7 @@ pub struct Subscription {
 }
 
 impl Node {
-    pub async fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, Error> {
+    pub(crate) async fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, Error> {
         check_consumer(&request.consumer, request.prefetch)?;
         Ok(Subscription {
             node: self.clone(),

@@ -134,7 +134,7 @@ pub(crate) async fn keep_view(node: Node) {
 }
 
 impl Node {
-    pub async fn list_groups(
+    pub(crate) async fn list_groups(
         &self,
         request: v1::ListGroupsRequest,
     ) -> Result<v1::ListGroupsResponse, Error> {

@@ -30,7 +30,7 @@ const JITTER_MS: u64 = 10;
 
 impl Node {
     /// The checks for one member of a producer group. Each counts once it is taken from the stream.
-    pub async fn watch_checks(
+    pub(crate) async fn watch_checks(
         &self,
         request: v1::WatchChecksRequest,
     ) -> Result<BoxStream<'static, WatchChecksResponse>, Error> {

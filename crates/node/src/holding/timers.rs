@@ -17,7 +17,7 @@ use crate::{Node, deadline, invalid};
 type Place = (u64, u64, u64);
 
 impl Node {
-    pub async fn cancel_timer(
+    pub(crate) async fn cancel_timer(
         &self,
         request: v1::CancelTimerRequest,
     ) -> Result<v1::CancelTimerResponse, Error> {
@@ -32,7 +32,7 @@ impl Node {
             .await
     }
 
-    pub async fn list_timers(
+    pub(crate) async fn list_timers(
         &self,
         request: v1::ListTimersRequest,
     ) -> Result<v1::ListTimersResponse, Error> {

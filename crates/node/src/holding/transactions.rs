@@ -21,13 +21,16 @@ const FIRST_CHECK_MS: u64 = 6_000;
 const CHECK_INTERVAL_MS: u64 = 30_000;
 
 impl Node {
-    pub async fn prepare(
+    pub(crate) async fn prepare(
         &self,
         mut request: v1::PrepareRequest,
     ) -> Result<v1::PrepareResponse, Error> {
         let is_named = !request.transaction_id.is_empty();
         let id = match is_named {
             true => request.transaction_id,
+            false if self.catalog().has_tokens() => {
+                stratalog_api::transaction_id(&request.producer_group, fastrand::u128(..))
+            }
             false => format!("{:032x}", fastrand::u128(..)),
         };
         check_id("transaction", &id)?;
@@ -77,13 +80,16 @@ impl Node {
         }
     }
 
-    pub async fn commit(&self, request: v1::CommitRequest) -> Result<v1::CommitResponse, Error> {
+    pub(crate) async fn commit(
+        &self,
+        request: v1::CommitRequest,
+    ) -> Result<v1::CommitResponse, Error> {
         self.decide_transaction(request.transaction_id, true)
             .await?;
         Ok(v1::CommitResponse {})
     }
 
-    pub async fn rollback(
+    pub(crate) async fn rollback(
         &self,
         request: v1::RollbackRequest,
     ) -> Result<v1::RollbackResponse, Error> {
@@ -100,7 +106,7 @@ impl Node {
             .await
     }
 
-    pub async fn list_transactions(
+    pub(crate) async fn list_transactions(
         &self,
         mut request: v1::ListTransactionsRequest,
     ) -> Result<v1::ListTransactionsResponse, Error> {

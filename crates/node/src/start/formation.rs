@@ -19,8 +19,9 @@ const ASK_EVERY: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const REMIND_EVERY: Duration = Duration::from_secs(5);
 
-async fn greet(address: &str) -> Result<Identity, String> {
-    let answer = timeout(ANSWER_TIMEOUT, stratalog_raft::greet(address, Bytes::new())).await;
+async fn greet(config: &Config, address: &str) -> Result<Identity, String> {
+    let greeting = stratalog_raft::greet(address, config.peer_tls.as_ref(), Bytes::new());
+    let answer = timeout(ANSWER_TIMEOUT, greeting).await;
     let answer = answer.map_err(|_| "it does not answer")?;
     Identity::decode(answer.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
 }
@@ -31,7 +32,7 @@ async fn ask_others(config: &Config) -> Vec<(&String, Result<Identity, String>)>
     let others = others.map(|(&id, address)| (Some(id), address));
     let others = others.chain(config.join.iter().map(|address| (None, address)));
     join_all(others.map(|(id, address)| async move {
-        let answer = greet(address).await.and_then(|other| match id {
+        let answer = greet(config, address).await.and_then(|other| match id {
             Some(id) if id != other.node => Err(format!("it is node {}, not {id}", other.node)),
             _ => Ok(other),
         });
@@ -77,7 +78,7 @@ pub(super) async fn find_cluster(config: &Config, own: &mut Identity) -> Result<
         let answers = ask_others(config).await;
         let others: Vec<&Identity> = answers.iter().flat_map(|(_, answer)| answer).collect();
         if let Some(member) = others.iter().find(|other| !other.cluster.is_empty()) {
-            return enter(own, member).await;
+            return enter(config, own, member).await;
         }
         let is_lowest = config.peers.keys().all(|&id| id >= own.node);
         if others.len() == answers.len() && is_lowest && config.join.is_none() {
@@ -108,11 +109,11 @@ pub(super) async fn find_cluster(config: &Config, own: &mut Identity) -> Result<
     }
 }
 
-async fn enter(own: &mut Identity, member: &Identity) -> Result<(), StartError> {
+async fn enter(config: &Config, own: &mut Identity, member: &Identity) -> Result<(), StartError> {
     // The cluster would take this node for that one with a new disk, and replace its replicas.
     let namesake = match member.peers.get(&own.node) {
         _ if member.node == own.node => Some(member.clone()),
-        Some(address) => greet(address).await.ok(),
+        Some(address) => greet(config, address).await.ok(),
         None => None,
     };
     if namesake.is_some_and(|other| other.node == own.node && other.incarnation != own.incarnation)

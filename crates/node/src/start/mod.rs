@@ -18,6 +18,7 @@ use stratalog_engine::stored::catalog_request::Kind;
 use stratalog_engine::stored::{self, NodeRole};
 use stratalog_log::{LogIndex, Options, Store};
 use stratalog_raft::{Goal, Handler, Host, Member, Mesh, Replica, ReplicaSpec};
+use stratalog_tls::PeerTls;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -25,7 +26,7 @@ use crate::catalog::{self, CatalogMachine};
 use crate::machines::INTERNAL_TOPICS;
 use crate::reconcile::{self, Reconciler};
 use crate::wire::Identity;
-use crate::{Core, Node, calls, group, retention};
+use crate::{Core, Node, TokenHash, calls, group, retention};
 
 const REMIND_EVERY: Duration = Duration::from_secs(5);
 
@@ -42,6 +43,10 @@ pub struct Config {
     /// The peer address of any node of the cluster to join.
     pub join: Option<String>,
     pub segment_bytes: u64,
+    /// With it, only nodes that have a peer's certificate are dialled or answered.
+    pub peer_tls: Option<PeerTls>,
+    /// Turns tokens on for the whole cluster, and gives it this one unless it was revoked.
+    pub admin_token: Option<TokenHash>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +80,12 @@ impl Node {
             // Others may found the cluster on this incarnation as soon as they hear of it.
             identity::save(&store, &own).await?;
         }
-        let mesh = Mesh::start(config.node_id, peer_listener, greeter(told.clone()))?;
+        let mesh = Mesh::start(
+            config.node_id,
+            peer_listener,
+            config.peer_tls.clone(),
+            greeter(told.clone()),
+        )?;
         if own.cluster.is_empty() {
             formation::find_cluster(&config, &mut own).await?;
             identity::save(&store, &own).await?;
@@ -116,6 +126,7 @@ impl Node {
                 id: own.node,
                 incarnation: own.incarnation,
                 cluster_id: own.cluster.clone(),
+                admin_token: config.admin_token,
                 host: Host::new(store, mesh, own.cluster.clone(), calls),
                 catalog: CatalogMachine::new(core.clone(), &own.founders),
                 machines: Default::default(),
@@ -259,17 +270,19 @@ async fn take_up_work(node: &Node, config: &Config, own: &Identity) -> Result<()
         peer_address: config.peer_address.clone(),
         role: NodeRole::Serving.into(),
     });
+    let admin = |hash: TokenHash| stored::Token::configured(hash.as_ref(), node.now_ms());
+    let add_admin = config.admin_token.map(admin).map(Kind::AddToken);
     let registering = async {
-        loop {
-            match node
-                .ask_catalog(Some(register.clone()), Instant::now() + REMIND_EVERY)
-                .await
-            {
-                Ok(_) => break Ok(()),
-                Err(error) if error.is_retry_safe() => tracing::warn!("not serving yet: {error}"),
-                Err(error) => break Err(StartError::Refused(error.to_string())),
+        for request in [register].into_iter().chain(add_admin) {
+            let ask = || node.ask_catalog(Some(request.clone()), Instant::now() + REMIND_EVERY);
+            while let Err(error) = ask().await {
+                if !error.is_retry_safe() {
+                    return Err(StartError::Refused(error.to_string()));
+                }
+                tracing::warn!("not serving yet: {error}");
             }
         }
+        Ok(())
     };
     let checking = async {
         loop {

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stratalog_tls::Stream;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -34,8 +35,14 @@ pub(super) async fn accept_all(mesh: Mesh, listener: TcpListener) {
     }
 }
 
-async fn accept(mesh: Mesh, mut stream: TcpStream, latest: Latest) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+async fn accept(mesh: Mesh, socket: TcpStream, latest: Latest) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let mut stream = match &mesh.0.tls {
+        // A node that is refused says so in its own log, and a stranger must not fill this one.
+        Some(tls) => (timeout(SILENCE * 2, tls.accept(socket)).await?)
+            .inspect_err(|error| tracing::debug!("a caller is no peer: {error}"))?,
+        None => socket.into(),
+    };
     let hello: Hello = timeout(SILENCE * 2, wire::receive(&mut stream, HELLO_BYTES)).await??;
     let mut welcome = Welcome::default();
     let admitted = admit(&mesh, &hello).unwrap_or_else(|refusal| {
@@ -89,13 +96,12 @@ fn admit<'a>(mesh: &'a Mesh, hello: &Hello) -> Result<Option<&'a Cluster>, Strin
     }
 }
 
-async fn on_workers(mesh: &Mesh, stream: TcpStream, handler: Handler) -> io::Result<()> {
-    let stream = stream.into_std()?;
-    let serving = async { connection::serve(TcpStream::from_std(stream)?, handler).await };
+async fn on_workers(mesh: &Mesh, stream: Stream, handler: Handler) -> io::Result<()> {
+    let serving = async { connection::serve(stream.move_here()?, handler).await };
     AbortOnDropHandle::new(mesh.0.workers.spawn(serving)).await?
 }
 
-async fn answer_pings(mesh: &Mesh, mut stream: TcpStream) -> io::Result<()> {
+async fn answer_pings(mesh: &Mesh, mut stream: Stream) -> io::Result<()> {
     mesh.0.dialled.notify_waiters();
     let untold = Arc::new(Untold::default());
     {

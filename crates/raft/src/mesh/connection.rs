@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use stratalog_tls::Stream;
 use tokio::io::BufReader;
-use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::{JoinSet, unconstrained};
 use tokio_util::task::AbortOnDropHandle;
@@ -54,11 +54,11 @@ pub(super) struct Caller {
 
 impl Caller {
     /// The caller, and the future that drives it until the connection fails.
-    pub fn over(stream: TcpStream) -> (Arc<Caller>, impl Future<Output = io::Result<()>>) {
+    pub fn over(stream: Stream) -> (Arc<Caller>, impl Future<Output = io::Result<()>>) {
         let (packets, outgoing) = mpsc::unbounded_channel();
         let waiters = Mutex::default();
         let caller = Arc::new(Caller { packets, waiters });
-        let (from, to) = stream.into_split();
+        let (from, to) = stream.split();
         let answered = caller.clone();
         let reading = async move {
             let mut from = BufReader::with_capacity(BUFFER_BYTES, from);
@@ -134,9 +134,9 @@ impl Drop for Answer {
 }
 
 /// Answers requests until the connection fails.
-pub(super) async fn serve(stream: TcpStream, handler: Handler) -> io::Result<()> {
+pub(super) async fn serve(stream: Stream, handler: Handler) -> io::Result<()> {
     let (packets, outgoing) = mpsc::unbounded_channel();
-    let (from, to) = stream.into_split();
+    let (from, to) = stream.split();
     let reading = async move {
         let mut from = BufReader::with_capacity(BUFFER_BYTES, from);
         let mut tasks = JoinSet::new();

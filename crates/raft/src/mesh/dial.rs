@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use stratalog_tls::{PeerTls, Stream};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -22,20 +23,28 @@ const REDIAL: Duration = Duration::from_millis(250);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Asks the node at `address` one question, outside any cluster.
-pub async fn greet(address: &str, greeting: Bytes) -> io::Result<Bytes> {
+pub async fn greet(address: &str, tls: Option<&PeerTls>, greeting: Bytes) -> io::Result<Bytes> {
     let hello = Hello {
         lane: Lane::Greeting.into(),
         greeting,
         ..Hello::default()
     };
-    let (_, answer) = timeout(GREETING_TIMEOUT, connect(address, hello)).await??;
+    let (_, answer) = timeout(GREETING_TIMEOUT, connect(address, tls, hello)).await??;
     Ok(answer)
 }
 
-async fn connect(address: &str, mut hello: Hello) -> io::Result<(TcpStream, Bytes)> {
+async fn connect(
+    address: &str,
+    tls: Option<&PeerTls>,
+    mut hello: Hello,
+) -> io::Result<(Stream, Bytes)> {
     hello.version = PROTOCOL_VERSION;
-    let mut stream = timeout(SILENCE, TcpStream::connect(address)).await??;
-    stream.set_nodelay(true)?;
+    let socket = timeout(SILENCE, TcpStream::connect(address)).await??;
+    socket.set_nodelay(true)?;
+    let mut stream = match tls {
+        Some(tls) => tls.connect(socket).await?,
+        None => socket.into(),
+    };
     wire::send(&mut stream, &hello).await?;
     let welcome: Welcome = wire::receive(&mut stream, HELLO_BYTES).await?;
     if !welcome.refusal.is_empty() {
@@ -73,12 +82,15 @@ async fn session(
             to: node,
             ..Hello::default()
         };
-        io::Result::Ok(timeout(SILENCE, connect(address, hello)).await??.0)
+        io::Result::Ok(
+            timeout(SILENCE, connect(address, mesh.0.tls.as_ref(), hello))
+                .await??
+                .0,
+        )
     };
-    let on_workers = |stream: TcpStream| {
-        let stream = stream.into_std()?;
+    let on_workers = |stream: Stream| {
         let _inside = mesh.0.workers.enter();
-        let (caller, driver) = Caller::over(TcpStream::from_std(stream)?);
+        let (caller, driver) = Caller::over(stream.move_here()?);
         io::Result::Ok((caller, AbortOnDropHandle::new(tokio::spawn(driver))))
     };
     let mut pings = open(Lane::Liveness).await?;
@@ -95,6 +107,7 @@ async fn session(
         loop {
             let asked = Instant::now();
             pings.write_u8(0).await?;
+            pings.flush().await?;
             let pong = timeout(SILENCE, wire::receive(&mut pings, PAYLOAD_BYTES)).await;
             let pong = pong.map_err(|_| io::Error::other("it stopped answering"))??;
             if presence.hear(pong, asked) {

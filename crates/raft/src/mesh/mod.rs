@@ -2,7 +2,8 @@
 //!
 //! A node dials each peer three times: for liveness, for Raft, and for the layer above. A peer is
 //! up while all three work and its pongs arrive. Liveness runs on a thread of its own, so a busy
-//! node does not look dead, nor think that others are.
+//! node does not look dead, nor think that others are. With TLS, every connection is mutual TLS
+//! from its first byte, a greeting too.
 
 mod accept;
 mod clock;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
+use stratalog_tls::PeerTls;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -51,6 +53,7 @@ struct Shared {
     workers: Handle,
     liveness: Handle,
     greeter: Handler,
+    tls: Option<PeerTls>,
     cluster: OnceLock<Cluster>,
     dialers: Mutex<BTreeMap<NodeId, (String, AbortOnDropHandle<()>)>>,
     /// The peers that are up.
@@ -125,6 +128,7 @@ impl Mesh {
     pub fn start(
         node: NodeId,
         listener: std::net::TcpListener,
+        tls: Option<PeerTls>,
         greeter: Handler,
     ) -> io::Result<Mesh> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
@@ -133,6 +137,7 @@ impl Mesh {
             workers: Handle::current(),
             liveness: runtime.handle().clone(),
             greeter,
+            tls,
             cluster: OnceLock::new(),
             dialers: Mutex::default(),
             peers: RwLock::default(),

@@ -16,6 +16,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 
 const CANCEL: u32 = u32::MAX;
+/// How TLS answers bytes that are not TLS.
+const TLS_ALERT_START: [u8; 4] = [21, 3, 3, 0];
 pub(super) const BUFFER_BYTES: usize = 32 << 10;
 /// Large enough for a saved state.
 pub(super) const PAYLOAD_BYTES: u32 = 1 << 30;
@@ -35,9 +37,10 @@ pub(super) async fn read(
 ) -> io::Result<(u64, Option<Bytes>)> {
     let length = from.read_u32().await?;
     if length > limit && length != CANCEL {
-        return Err(io::Error::other(
-            "it does not speak Stratalog's peer protocol",
-        ));
+        return Err(io::Error::other(match length.to_be_bytes() {
+            TLS_ALERT_START => "it uses TLS, and this node does not",
+            _ => "it does not speak Stratalog's peer protocol",
+        }));
     }
     let id = from.read_u64().await?;
     if length == CANCEL {
@@ -89,7 +92,8 @@ pub(super) async fn send(
     let mut bytes = Vec::new();
     let parts = Some(vec![message.encode_to_vec().into()]);
     write(&mut bytes, Packet { id: 0, parts }).await?;
-    to.write_all(&bytes).await
+    to.write_all(&bytes).await?;
+    to.flush().await
 }
 
 pub(super) async fn receive<M: Message + Default>(

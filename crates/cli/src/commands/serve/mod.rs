@@ -2,6 +2,7 @@
 //!
 //! Standard output gets two lines, for scripts: the bound addresses, and that the node is ready.
 
+mod security;
 mod settings;
 
 use std::io::IsTerminal;
@@ -18,6 +19,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::context::Context;
 use crate::signal;
+use security::Security;
 use settings::DEFAULT_PEER_LISTEN;
 pub use settings::{Settings, flags_from_file};
 
@@ -45,8 +47,9 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     );
     let peer_listen = settings.peer_listen.as_deref().or(listed.as_deref());
     let peer_listen = peer_listen.unwrap_or(DEFAULT_PEER_LISTEN);
-    let listener = bind("--listen", &settings.listen, settings.insecure)?;
-    let peer_listener = bind("--peer-listen", peer_listen, settings.insecure)?;
+    let security = settings.security.load()?;
+    let listener = bind("--listen", &settings.listen, &security)?;
+    let peer_listener = bind("--peer-listen", peer_listen, &security)?;
     let (bound, peer_bound) = (listener.local_addr()?, peer_listener.local_addr()?);
 
     let known_as = settings.advertise.as_deref().or(listed.as_deref());
@@ -58,6 +61,8 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
         peers,
         join: settings.join,
         segment_bytes: settings.segment_bytes,
+        peer_tls: security.peer_tls.clone(),
+        admin_token: security.admin_token,
     };
     let version = env!("CARGO_PKG_VERSION");
     info!(version, node = id, data_dir = %config.data_dir.display(), "starting");
@@ -80,6 +85,7 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     let mut serving = tokio::spawn(stratalog_grpc::serve(
         node.clone(),
         listener,
+        security.identity.clone(),
         stop_serving.clone(),
     ));
     let announce = async {
@@ -107,17 +113,13 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Binds `address`. Nothing protects a listener, so one that other hosts can reach must be asked for.
-fn bind(flag: &str, address: &str, insecure: bool) -> Result<TcpListener> {
+/// Binds `address`, unless other hosts could then reach an unprotected node.
+fn bind(flag: &str, address: &str, security: &Security) -> Result<TcpListener> {
     let resolved: Vec<SocketAddr> = address
         .to_socket_addrs()
         .with_context(|| format!("cannot resolve {address} for {flag}"))?
         .collect();
-    ensure!(
-        insecure || resolved.iter().all(|address| address.ip().is_loopback()),
-        "other hosts could reach {address} ({flag}), and Stratalog has no TLS or authentication: \
-         listen on 127.0.0.1, or pass --insecure if you trust the whole network"
-    );
+    security.allow(flag, address, &resolved)?;
     TcpListener::bind(&*resolved)
         .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another {flag}"))
 }

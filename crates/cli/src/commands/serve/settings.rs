@@ -6,12 +6,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, CommandFactory};
 use toml::Value;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
+use super::security::SecuritySettings;
 use crate::parse;
 
 pub const DEFAULT_PEER_LISTEN: &str = "127.0.0.1:7422";
@@ -61,10 +61,6 @@ pub struct Settings {
     #[arg(long, value_name = "ADDR", value_parser = parse::address)]
     pub peer_listen: Option<String>,
 
-    /// Allow listening beyond loopback. Whoever can connect can then read, write and delete everything
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    pub insecure: bool,
-
     /// The size at which a partition starts a new file. Retention frees whole files
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = segment_bytes)]
     pub segment_bytes: u64,
@@ -72,6 +68,9 @@ pub struct Settings {
     /// How much to log: error, warn, info or debug, then any MODULE=LEVEL
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     pub log_level: Targets,
+
+    #[command(flatten)]
+    pub security: SecuritySettings,
 }
 
 fn with_variable(setting: Arg) -> Arg {
