@@ -2151,7 +2151,7 @@ pub struct DescribeGroupResponse {
     pub consumers: ::prost::alloc::vec::Vec<Consumer>,
     #[prost(message, repeated, tag = "4")]
     pub partitions: ::prost::alloc::vec::Vec<GroupPartition>,
-    /// The oldest 100 of the records that have failed, or that have others of their key waiting behind them.
+    /// Up to 100, by partition and offset, of the records that have failed, or that have others of their key waiting behind them.
     #[prost(message, repeated, tag = "5")]
     pub blockers: ::prost::alloc::vec::Vec<Blocker>,
     /// What holds the group up, for people. Empty when nothing does.

@@ -83,9 +83,6 @@ impl View {
     }
 
     async fn store(&self, shard: LogNumber, groups: Vec<SurveyedGroup>, now_ms: u64) {
-        if groups.is_empty() && !self.dir.exists() {
-            return;
-        }
         let stored = self.with(move |db| {
             let mut batch = sled::Batch::default();
             for key in db.scan_prefix(key_of(shard, "")).keys() {
@@ -142,9 +139,31 @@ impl Node {
             self.topic(&request.topic).await?;
         }
         let shards = self.shards().await?;
+        let give_up = Instant::now() + SURVEY_TIMEOUT;
+        let survey = |log| self.ask_leader(log, give_up, SurveyShard { log });
+        let surveys = join_all(shards.logs().map(survey)).await;
+        // A node that has never seen a group spares itself sled's memory.
+        let is_kept = self.view.dir.exists()
+            || surveys
+                .iter()
+                .flatten()
+                .any(|survey| !survey.groups.is_empty());
         let mut groups = Vec::new();
-        for listed in join_all(shards.logs().map(|shard| self.list_shard(shard))).await {
-            groups.extend(listed?);
+        for (log, survey) in shards.logs().zip(surveys) {
+            match survey {
+                Ok(survey) => {
+                    groups.extend(
+                        survey
+                            .groups
+                            .iter()
+                            .filter_map(|group| group.summary.clone()),
+                    );
+                    if is_kept {
+                        self.view.store(log, survey.groups, self.now_ms()).await;
+                    }
+                }
+                Err(error) => groups.extend(self.last_known(log).await.ok_or(error)?),
+            }
         }
         let reads =
             |group: &v1::Group| request.topic.is_empty() || group.topics.contains(&request.topic);
@@ -153,20 +172,8 @@ impl Node {
         Ok(v1::ListGroupsResponse { groups })
     }
 
-    async fn list_shard(&self, log: LogNumber) -> Result<Vec<v1::GroupSummary>, Error> {
-        let survey = self.ask_leader(log, Instant::now() + SURVEY_TIMEOUT, SurveyShard { log });
-        let error = match survey.await {
-            Ok(ShardSurvey { groups }) => {
-                let summaries = groups
-                    .iter()
-                    .filter_map(|group| group.summary.clone())
-                    .collect();
-                self.view.store(log, groups, self.now_ms()).await;
-                return Ok(summaries);
-            }
-            Err(error) => error,
-        };
-        let (time, groups) = self.view.load(log).await.ok_or(error)?;
+    async fn last_known(&self, log: LogNumber) -> Option<Vec<v1::GroupSummary>> {
+        let (time, groups) = self.view.load(log).await?;
         let stale = groups
             .into_iter()
             .filter_map(|SurveyedGroup { summary, committed }| {
@@ -186,7 +193,7 @@ impl Node {
                     ..summary
                 })
             });
-        Ok(stale.collect())
+        Some(stale.collect())
     }
 }
 
