@@ -31,6 +31,9 @@ static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
         enable_elect: false,
         enable_leader_restore: Some(false),
         removed_leader_step_down: StepDownPolicy::Never,
+        // Damage to a journal's last write passes for a torn one. That follower votes either way,
+        // so it is safer refilled than left behind. Any loss that is noticed makes a new member.
+        allow_log_reversion: Some(true),
         // Without ticks these are only deadlines, and the last is the length of the leader lease.
         heartbeat_interval: 5_000,
         election_timeout_min: 10_000,

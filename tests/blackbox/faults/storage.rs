@@ -218,6 +218,31 @@ fn a_node_with_a_damaged_journal_keeps_its_files_and_is_refilled() {
     assert!(files_under(&data_dir).iter().any(is_kept));
 }
 
+/// Damage to the last write before a crash looks like a torn write, so the node cannot know of it.
+#[test]
+fn a_follower_that_has_lost_its_last_writes_gets_them_again() {
+    let mut rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    settle(&rig, &[1, 2, 3]);
+    let follower = leader(&rig, "t", 0) % 3 + 1;
+    let data_dir = rig.cluster.node(follower).data_dir.display().to_string();
+    rig.cluster.node_mut(follower).kill();
+    rig.cluster
+        .shell(&format!("cp -a {data_dir} {data_dir}.old"))
+        .ok();
+    rig.cluster.node_mut(follower).start();
+    rig.cluster.cli("produce t a").ok();
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 1);
+
+    rig.cluster.node_mut(follower).kill();
+    rig.cluster
+        .shell(&format!("rm -r {data_dir}; mv {data_dir}.old {data_dir}"))
+        .ok();
+    rig.cluster.node_mut(follower).start();
+    rig.cluster.cli("produce t b").ok();
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 2);
+}
+
 #[test]
 fn a_node_with_a_damaged_catalog_is_refilled() {
     let mut rig = Rig::start(3);
