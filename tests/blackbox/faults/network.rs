@@ -249,3 +249,21 @@ fn an_added_partition_keeps_its_records_for_a_group_that_cannot_reach_it_yet() {
             .is_empty()
     });
 }
+
+#[test]
+fn a_node_that_starts_with_a_slow_clock_while_another_is_down_takes_the_clusters_time() {
+    let mut rig = Rig::start(3);
+    rig.cluster
+        .cli("topic create t --partitions 1 --replicas 1")
+        .ok();
+    settle(&rig, &[1, 2, 3]);
+    let slow = leader(&rig, "t", 0);
+    rig.cluster.node_mut(slow % 3 + 1).kill();
+    rig.cluster.node_mut(slow).kill();
+    rig.shim(slow).step_clock(-3600);
+    rig.cluster.node_mut(slow).start();
+    let before = jiff::Timestamp::now().as_millisecond() as u64;
+    rig.cluster.cli("produce t a").ok();
+    let behind = before.saturating_sub(append_times(&rig)[0]);
+    assert!(behind < 1_000_000, "{behind} ms");
+}

@@ -37,6 +37,9 @@ pub struct Pong {
     /// Its disk takes no more records.
     #[prost(bool, tag = "4")]
     pub full: bool,
+    /// `wall_ms` agrees with a time that it and other nodes have agreed on.
+    #[prost(bool, tag = "5")]
+    pub clock_trusted: bool,
 }
 /// What a connection between two nodes carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]

@@ -120,6 +120,7 @@ async fn answer_pings(mesh: &Mesh, mut stream: Stream) -> io::Result<()> {
             wall_ms: clock::wall_us() as u64 / 1000,
             willing: mesh.is_willing(),
             full: mesh.is_full(),
+            clock_trusted: mesh.clock().is_trusted(),
             claims: std::mem::take(&mut untold.claims.lock()),
         };
         wire::send(&mut stream, &pong).await?;

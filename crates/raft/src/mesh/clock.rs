@@ -15,6 +15,17 @@ pub struct Clock {
     witnessed: AtomicBool,
 }
 
+/// What a peer last said of its wall clock.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading {
+    pub offset: i64,
+    pub trusted: bool,
+}
+
+fn agree(one: i64, other: i64) -> bool {
+    one.abs_diff(other) <= AGREEMENT_US
+}
+
 pub(super) fn wall_us() -> i64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_micros() as i64
@@ -51,16 +62,28 @@ impl Clock {
         self.offset.load(Relaxed).clamp(least, most)
     }
 
+    /// Whether this node's wall clock keeps a time that several nodes have agreed on.
+    pub(super) fn is_trusted(&self) -> bool {
+        self.witnessed.load(Relaxed) && agree(self.offset_of(wall_us()), self.offset.load(Relaxed))
+    }
+
     /// Sets the clock by this node's offset and those of the peers that are up.
-    pub(super) fn adjust(&self, own: i64, mut offsets: Vec<i64>) {
-        offsets.push(own);
+    pub(super) fn adjust(&self, own: i64, peers: &[Reading]) {
+        let mut offsets: Vec<i64> = peers.iter().map(|peer| peer.offset).chain([own]).collect();
         offsets.sort_unstable();
         let (early, late) = (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2]);
-        let agree = |a: i64, b: i64| a.abs_diff(b) <= AGREEMENT_US;
+
         // With a tie, stay with the side that was trusted; else the earlier one fires nothing early.
-        let stays_late = self.witnessed.load(Relaxed) && agree(late, self.offset.load(Relaxed));
+        let stays_late = match self.witnessed.load(Relaxed) {
+            true => agree(late, self.offset.load(Relaxed)),
+            false => peers
+                .iter()
+                .any(|peer| peer.trusted && agree(late, peer.offset)),
+        };
         let median = if stays_late { late } else { early };
-        if offsets.len() > 1 && agree(early, late) {
+        if peers.is_empty() && !agree(own, self.offset.load(Relaxed)) {
+            self.witnessed.store(false, Relaxed);
+        } else if !peers.is_empty() && agree(early, late) {
             self.witnessed.store(true, Relaxed);
         }
         let offset = if agree(own, median) { own } else { median };
@@ -77,7 +100,11 @@ mod tests {
     fn offset_after(rounds: &[(i64, &[i64])]) -> i64 {
         let clock = Clock::new();
         for (own, peers) in rounds {
-            clock.adjust(*own, peers.to_vec());
+            let untrusted = |&offset| Reading {
+                offset,
+                trusted: false,
+            };
+            clock.adjust(*own, &Vec::from_iter(peers.iter().map(untrusted)));
         }
         clock.offset.load(Relaxed)
     }
@@ -99,5 +126,10 @@ mod tests {
         assert_eq!(offset_after(&[(0, &[0, 0]), (0, &[-HOUR])]), 0);
         assert_eq!(offset_after(&[(0, &[0, 0]), (HOUR, &[0])]), 0);
         assert_eq!(offset_after(&[(HOUR, &[]), (HOUR, &[0])]), 0);
+    }
+
+    #[test]
+    fn a_clock_that_stepped_while_it_was_alone_is_trusted_no_more() {
+        assert_eq!(offset_after(&[(0, &[0, 0]), (HOUR, &[]), (HOUR, &[0])]), 0);
     }
 }

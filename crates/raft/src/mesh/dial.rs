@@ -143,13 +143,12 @@ impl Presence<'_> {
             link: self.link.clone(),
             willing_since: None,
             full: false,
-            clock_offset: 0,
+            clock: Default::default(),
             claims: Default::default(),
         });
-        peer.clock_offset = self
-            .mesh
-            .clock()
-            .offset_of_answer(pong.wall_ms as i64 * 1000, asked);
+        let wall_us = pong.wall_ms as i64 * 1000;
+        peer.clock.offset = self.mesh.clock().offset_of_answer(wall_us, asked);
+        peer.clock.trusted = pong.clock_trusted;
         peer.full = pong.full;
         let changed_mind = pong.willing != peer.willing_since.is_some();
         if changed_mind {

@@ -88,7 +88,7 @@ struct Peer {
     link: Arc<Link>,
     willing_since: Option<Instant>,
     full: bool,
-    clock_offset: i64,
+    clock: clock::Reading,
     claims: HashMap<LogNumber, u64>,
 }
 
@@ -289,9 +289,9 @@ impl Mesh {
 
     fn adjust_clock(&self) {
         let peers = self.0.peers.read();
-        let offsets = peers.values().map(|peer| peer.clock_offset).collect();
+        let readings: Vec<_> = peers.values().map(|peer| peer.clock).collect();
         let clock = &self.0.clock;
-        clock.adjust(clock.offset_of(clock::wall_us()), offsets);
+        clock.adjust(clock.offset_of(clock::wall_us()), &readings);
     }
 
     /// Watches this node's own clock and disk.
