@@ -1,4 +1,4 @@
-.PHONY: run build install test lint lint-proto lint-python python-stubs proto bench bench-quick test-rabbitmq image-root test-compose
+.PHONY: run build install test soak lint lint-proto lint-python python-stubs proto bench bench-quick test-rabbitmq image-root test-compose
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
@@ -30,7 +30,7 @@ lint:
 
 # Needs buf. It fails if the committed code is not what proto/ generates.
 lint-proto: proto
-	buf soak lint proto
+	buf lint proto
 	git diff --exit-code -- '*/src/generated/*'
 
 lint-python: python-stubs
