@@ -10,6 +10,10 @@ use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Error, limits};
 
 type NodeId = u32;
+type WordId = u32;
+
+/// No child, word or ending has this number.
+const NONE: u32 = 0;
 
 /// Refuses a pattern that is too long, or that cannot mean what its author thought.
 pub fn check_pattern(pattern: &str) -> Result<(), Error> {
@@ -47,22 +51,37 @@ fn words(key: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-#[derive(Debug, Default)]
+/// Small, since a large tree costs mostly what it misses in the cache.
+#[derive(Clone, Copy, Debug, Default)]
 struct Node {
-    by_word: HashMap<Box<str>, NodeId>,
-    after_star: Option<NodeId>,
-    after_hash: Option<NodeId>,
+    /// Most nodes have at most one child by a word. The others are in `Patterns::edges`.
+    first_word: WordId,
+    after_first_word: NodeId,
+    after_star: NodeId,
+    after_hash: NodeId,
+    /// The last pattern that ends here, as a place in `Patterns::endings`.
+    ending: u32,
+    has_edges: bool,
     /// A `#` lies on the way here, so a key can arrive more than once.
     follows_hash: bool,
-    /// Of the patterns that end here.
-    labels: Vec<u32>,
+}
+
+/// A pattern's label, and the place of the one before it that ends at the same node.
+#[derive(Clone, Copy, Debug, Default)]
+struct Ending {
+    label: u32,
+    previous: u32,
 }
 
 /// A set of patterns, each with a number of the caller's.
 #[derive(Debug)]
 pub struct Patterns {
+    words: HashMap<Box<str>, WordId>,
     /// The root is first.
     nodes: Vec<Node>,
+    edges: HashMap<(NodeId, WordId), NodeId>,
+    /// The first is not used.
+    endings: Vec<Ending>,
 }
 
 /// Room for matching, which one caller reuses from key to key.
@@ -79,8 +98,12 @@ pub struct Walk {
 
 impl Default for Patterns {
     fn default() -> Self {
-        let nodes = vec![Node::default()];
-        Self { nodes }
+        Self {
+            words: HashMap::default(),
+            nodes: vec![Node::default()],
+            edges: HashMap::default(),
+            endings: vec![Ending::default()],
+        }
     }
 }
 
@@ -101,25 +124,38 @@ impl Patterns {
         if owes_hash {
             at = self.child(at, "#");
         }
-        self.nodes[at as usize].labels.push(label);
+        let place = self.endings.len() as u32;
+        let previous = std::mem::replace(&mut self.nodes[at as usize].ending, place);
+        self.endings.push(Ending { label, previous });
     }
 
     fn child(&mut self, parent: NodeId, word: &str) -> NodeId {
-        let new = self.nodes.len() as NodeId;
-        let parent = &mut self.nodes[parent as usize];
-        let follows_hash = parent.follows_hash || word == "#";
-        let child = *match word {
-            "*" => parent.after_star.get_or_insert(new),
-            "#" => parent.after_hash.get_or_insert(new),
-            _ => parent.by_word.entry(word.into()).or_insert(new),
+        let (new, new_word) = (self.nodes.len() as NodeId, self.words.len() as WordId + 1);
+        let node = &mut self.nodes[parent as usize];
+        let follows_hash = node.follows_hash || word == "#";
+        let child = match word {
+            "*" => &mut node.after_star,
+            "#" => &mut node.after_hash,
+            _ => match *self.words.entry(word.into()).or_insert(new_word) {
+                word if [NONE, word].contains(&node.first_word) => {
+                    node.first_word = word;
+                    &mut node.after_first_word
+                }
+                word => {
+                    node.has_edges = true;
+                    self.edges.entry((parent, word)).or_insert(NONE)
+                }
+            },
         };
-        if child == new {
-            self.nodes.push(Node {
-                follows_hash,
-                ..Node::default()
-            });
+        if *child != NONE {
+            return *child;
         }
-        child
+        *child = new;
+        self.nodes.push(Node {
+            follows_hash,
+            ..Node::default()
+        });
+        new
     }
 
     /// Calls `found` with the label of each pattern that `key` matches.
@@ -135,19 +171,29 @@ impl Patterns {
             if walk.here.is_empty() {
                 return;
             }
+            let word = self.words.get(word).copied();
             for index in 0..walk.here.len() {
-                let node = &self.nodes[walk.here[index] as usize];
-                if let Some(&child) = node.by_word.get(word) {
-                    self.enter(child, walk);
-                }
-                if let Some(child) = node.after_star {
-                    self.enter(child, walk);
+                let id = walk.here[index];
+                let node = &self.nodes[id as usize];
+                let by_word = match word {
+                    Some(word) if word == node.first_word => node.after_first_word,
+                    Some(word) if node.has_edges => *self.edges.get(&(id, word)).unwrap_or(&NONE),
+                    _ => NONE,
+                };
+                for child in [by_word, node.after_star] {
+                    if child != NONE {
+                        self.enter(child, walk);
+                    }
                 }
             }
         }
         for &end in walk.next.iter().chain(&walk.looping) {
-            let labels = &self.nodes[end as usize].labels;
-            labels.iter().copied().for_each(&mut found);
+            let mut place = self.nodes[end as usize].ending;
+            while place != NONE {
+                let Ending { label, previous } = self.endings[place as usize];
+                found(label);
+                place = previous;
+            }
         }
     }
 
@@ -155,10 +201,8 @@ impl Patterns {
     fn enter(&self, id: NodeId, walk: &mut Walk) {
         walk.next.push(id);
         let node = &self.nodes[id as usize];
-        if let Some(hash) = node.after_hash
-            && (!node.follows_hash || walk.entered.insert(hash))
-        {
-            walk.looping.push(hash);
+        if node.after_hash != NONE && (!node.follows_hash || walk.entered.insert(node.after_hash)) {
+            walk.looping.push(node.after_hash);
         }
     }
 }
