@@ -3,7 +3,8 @@
 use stratalog_api::v1;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Reply, Turn};
+use super::Reply;
+use super::order::Turn;
 use crate::Node;
 use crate::wire::Hold;
 
