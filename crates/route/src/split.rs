@@ -14,9 +14,13 @@ pub struct Part {
     pub record_indexes: Vec<u32>,
 }
 
-/// The seed for [`split`] of a request. A producer's consecutive requests take partitions in turn.
-pub fn seed_of(producer_id: &str, sequence: u64) -> u64 {
-    u64::from(murmur2(producer_id.as_bytes())).wrapping_add(sequence)
+/// The seed for [`split`] of a request. A producer's consecutive requests take partitions in turn,
+/// from a new start every few. Otherwise one that alternates between two topics would use only
+/// half the partitions of each.
+pub fn seed_of(producer_id: &[u8], sequence: u64) -> u64 {
+    const RUN: u64 = 16;
+    let start = murmur2(producer_id) ^ murmur2(&(sequence / RUN).to_le_bytes());
+    u64::from(start) + sequence % RUN
 }
 
 /// Splits `batch` over `partitions` partitions, which must not be 0, and returns the parts by
@@ -118,11 +122,27 @@ mod tests {
     }
 
     #[test]
+    fn keyless_requests_spread_whatever_the_step_between_their_sequences() {
+        for step in [1, 2, 4, 1000] {
+            let mut counts = [0; 4];
+            for request in 0..4000 {
+                counts[(seed_of(b"p", request * step) % 4) as usize] += 1;
+            }
+            assert!(
+                counts.iter().all(|&count| count > 800),
+                "{step}: {counts:?}"
+            );
+        }
+    }
+
+    #[test]
     fn keyless_requests_take_turns_and_are_not_copied() {
         let batch = batch_of(&[NewRecord::new("a"), NewRecord::new("b")]);
         let mut partitions = Vec::new();
         for sequence in 0..4 {
-            let [part] = split(&batch, 4, seed_of("p", sequence)).try_into().unwrap();
+            let [part] = split(&batch, 4, seed_of(b"p", sequence))
+                .try_into()
+                .unwrap();
             assert_eq!(part.batch.bytes().as_ptr(), batch.bytes().as_ptr());
             assert!(part.record_indexes.is_empty());
             partitions.push(part.partition);

@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Batch, Error, Traits, limits};
 use stratalog_engine::stored::{Sender, Topic};
-use stratalog_route::seed_of;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::held::Held;
@@ -56,7 +55,6 @@ pub(super) struct Admitted {
     pub sender: Sender,
     /// The caller gave no producer id, so it cannot safely send the request again.
     pub anonymous: bool,
-    pub seed: u64,
     pub traits: Traits,
     pub direct: Option<v1::Direct>,
     _room: OwnedSemaphorePermit,
@@ -82,22 +80,18 @@ impl Node {
             return Err(invalid("`sequence` and `direct` need a `producer_id`"));
         }
         let holdback = Holdback::take_from(&mut request)?;
-        let (sender, seed) = if anonymous {
-            let sender = own();
-            let seed = u64::from(stratalog_api::murmur2(&sender.producer)) + sender.sequence;
-            (sender, seed)
+        let sender = if anonymous {
+            own()
         } else {
             let oldest = request
                 .oldest_unanswered
                 .unwrap_or_else(|| default_oldest(request.sequence));
-            let seed = seed_of(&request.producer_id, request.sequence);
-            let sender = Sender {
+            Sender {
                 producer: request.producer_id.into(),
                 sequence: request.sequence,
                 oldest_unanswered: oldest.min(request.sequence),
                 layout: 0,
-            };
-            (sender, seed)
+            }
         };
         if let Some(holdback) = holdback {
             return Ok(Admission::Held(Box::new(Held {
@@ -123,7 +117,6 @@ impl Node {
             partition: request.partition,
             sender,
             anonymous,
-            seed,
             direct: request.direct,
         }))
     }

@@ -9,7 +9,7 @@ use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Batch, Error};
 use stratalog_engine::stored::{Sender, Topic};
 use stratalog_raft::LogNumber;
-use stratalog_route::{Part, retry, split};
+use stratalog_route::{Part, retry, seed_of, split};
 use tokio::time::timeout_at;
 
 use super::Reply;
@@ -100,9 +100,10 @@ impl Node {
         layout: u32,
         turn: Option<&Turn>,
     ) -> Vec<impl Future<Output = (Part, Result<Appended, Error>)> + use<>> {
+        let seed = seed_of(&request.sender.producer, request.sender.sequence);
         let (parts, layout) = match request.partition {
             Some(partition) => (vec![whole(&unplaced.batch, partition)], 0),
-            None => (split(&unplaced.batch, layout, request.seed), layout),
+            None => (split(&unplaced.batch, layout, seed), layout),
         };
         let send = |mut part: Part| {
             if part.record_indexes.is_empty() {
