@@ -1,6 +1,6 @@
 //! Bad input gets an error that names the cause. Nothing of it is stored, and nothing stored is harmed.
 
-use stratalog_api::limits::{HEADERS, RECORD_BYTES, REQUEST_BYTES};
+use stratalog_api::limits::{HEADERS, PLACED_RECORDS, RECORD_BYTES, REQUEST_BYTES};
 use stratalog_api::v1::record_service_client::RecordServiceClient;
 use stratalog_api::v1::{ErrorReason, Header, ProduceRequest, Record};
 use stratalog_api::{Batch, Error};
@@ -74,6 +74,8 @@ async fn a_bad_batch_from_a_stub_is_refused_whole() {
         assert!(!error.is_retry_safe() && !error.is_outcome_unknown());
     }
     assert!(refusal(Vec::new()).await.message().contains("no records"));
+    let too_many = refusal(record_of(0).repeat(PLACED_RECORDS as usize + 1)).await;
+    assert!(too_many.message().contains("1000000 records"), "{too_many}");
     let too_much = refusal(record_of(REQUEST_BYTES / 8).repeat(8)).await;
     assert!(
         too_much.message().contains(&REQUEST_BYTES.to_string()),

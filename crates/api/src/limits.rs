@@ -10,6 +10,10 @@ pub const RECORD_BYTES: usize = 3 * MIB;
 /// The largest request, also after decompression.
 pub const REQUEST_BYTES: usize = 16 * MIB;
 
+/// The most records in a request that leaves their partitions to the broker. Its reply has an index
+/// for each, and must fit the 4 MiB that a generated stub accepts by default.
+pub const PLACED_RECORDS: u32 = 1_000_000;
+
 /// The most headers on one record.
 pub const HEADERS: usize = 1_000;
 

@@ -105,6 +105,13 @@ impl Node {
         if batch.is_empty() {
             return Err(invalid("the batch has no records"));
         }
+        if request.partition.is_none() && batch.count() > limits::PLACED_RECORDS {
+            let message = format!(
+                "a request that names no partition has at most {} records",
+                limits::PLACED_RECORDS
+            );
+            return Err(Error::new(ErrorReason::LimitExceeded, message));
+        }
         let claimed = request.direct.and_then(|direct| direct.partition_count);
         let topic = self
             .writable_topic(&request.topic, request.partition, claimed)
