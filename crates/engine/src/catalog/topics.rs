@@ -206,10 +206,13 @@ impl Catalog {
                     topic.name
                 )));
             }
-            Some(_) if topic.is_internal() || topic.growing_to().is_some() => {
+            Some(_) if topic.is_internal() => {
+                return Err(invalid("the broker's own topics keep their partitions"));
+            }
+            Some(_) if topic.growing_to().is_some() => {
                 let name = &topic.name;
                 return Err(not_now(format!(
-                    "topic {name} cannot be given more partitions now"
+                    "topic {name} is still growing to {placed} partitions; wait for that first"
                 )));
             }
             Some(count) => self.add_partitions(&mut topic, count, is_up)?,

@@ -97,7 +97,11 @@ pub(super) async fn find_cluster(config: &Config, own: &mut Identity) -> Result<
             remind_at = Instant::now() + REMIND_EVERY;
             for (address, answer) in &answers {
                 match answer {
-                    Err(cause) => tracing::warn!("waiting for the node at {address}: {cause}"),
+                    Err(cause) => {
+                        tracing::warn!(
+                            "waiting for a node whose peer address is {address}: {cause}"
+                        );
+                    }
                     Ok(_) if config.join.is_some() => {
                         tracing::warn!("waiting for the node at {address} to be in a cluster");
                     }
