@@ -240,6 +240,11 @@ impl Store {
         self.shared().has_room(bytes)
     }
 
+    /// The size of the frames that wait in memory for a write to begin.
+    pub fn waiting_bytes(&self) -> u64 {
+        self.shared().unjournalled_bytes.load(Relaxed)
+    }
+
     /// Called when a write or sync has failed. The store then refuses all writes, and the process
     /// must stop: only recovery can tell what the disk holds.
     pub fn on_failure(&self, handler: impl FnOnce(Error) + Send + 'static) {

@@ -391,3 +391,26 @@ fn a_full_disk_that_has_fallen_behind_frees_what_the_others_have_deleted() {
     rig.free_disk(2);
     assert_eq!(replicated_records(&rig, &[1, 2, 3]), 50);
 }
+
+#[test]
+fn a_leader_whose_disk_hangs_holds_producers_back_before_its_memory_fills() {
+    let rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    settle(&rig, &[1, 2, 3]);
+    let first = leader(&rig, "t", 0);
+    rig.shim(first).delay_syncs(PATIENCE * 2);
+    let large = request("t", &[&"x".repeat(3 << 20)]);
+    let refusal = (0..100).find_map(|sequence| {
+        let one_try = v1::ProduceRequest {
+            partition: Some(0),
+            producer_id: "p".into(),
+            sequence,
+            direct: Some(Default::default()),
+            ..large.clone()
+        };
+        produce(&rig, first, one_try).err()
+    });
+    let refusal = refusal.expect("a refusal within 300 MiB");
+    assert!(refusal.message().contains("too far behind"), "{refusal}");
+    assert!(refusal.is_retry_safe() && !refusal.is_outcome_unknown());
+}

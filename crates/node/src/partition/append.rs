@@ -12,9 +12,17 @@ use crate::Node;
 use crate::calls::Call;
 use crate::wire::{Append, Appended, RelayAppend, RelayAppended};
 
+/// Followers can commit without their leader's disk, so nothing else bounds what waits for it.
+const MOST_WAITING_BYTES: u64 = 256 << 20;
+
 impl Node {
-    /// On the leader of `log`: refuses records while a disk that they need has only its reserve left.
+    /// On the leader of `log`: refuses records while a disk that they need has only its reserve
+    /// left, or this node's own is far behind.
     pub(crate) fn check_room(&self, log: LogNumber, bytes: usize) -> Result<(), Error> {
+        if self.host.store().waiting_bytes() > MOST_WAITING_BYTES {
+            let message = format!("the disk of node {} is too far behind", self.id);
+            return Err(Error::new(ErrorReason::Unavailable, message));
+        }
         let Some(full) = self.host.lacks_room(log, bytes as u64) else {
             return Ok(());
         };
