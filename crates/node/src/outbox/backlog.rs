@@ -22,9 +22,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_millis(50);
 /// Up to this many partitions, all on this node, are simply looked at each time.
 const FEW_PARTITIONS: u32 = 16;
 
+type Verdict = Result<(), Error>;
+
 /// The latest verdict on each topic that takes more than a glance.
 #[derive(Default)]
-pub(crate) struct Backlogs(Mutex<HashMap<u64, (Instant, Result<(), Error>)>>);
+pub(crate) struct Backlogs(Mutex<HashMap<u64, (Instant, Verdict)>>);
 
 impl Node {
     pub(crate) async fn check_backlogs(&self, parcels: &[Parcel]) -> Result<(), Error> {

@@ -153,8 +153,10 @@ pub(crate) const STORE_DIR: &str = "store";
 async fn open_store(config: &Config) -> Result<(Store, Identity), StartError> {
     let dir = config.data_dir.join(STORE_DIR);
     let open = async || {
-        let mut options = Options::default();
-        options.segment_bytes = config.segment_bytes;
+        let options = Options {
+            segment_bytes: config.segment_bytes,
+            ..Options::default()
+        };
         let (dir, node) = (dir.clone(), config.node_id);
         let opening = tokio::task::spawn_blocking(move || {
             let store = Store::open(&dir, options)?;
