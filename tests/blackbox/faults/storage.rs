@@ -203,6 +203,20 @@ fn damage_is_never_served_and_is_repaired_from_a_peer() {
 }
 
 #[test]
+fn a_bit_that_flips_under_a_running_node_is_never_served() {
+    let mut rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    fill(&rig, "t", 0..200);
+    // After a restart it reads its files, not its memory.
+    rig.cluster.node_mut(2).terminate();
+    rig.cluster.node_mut(2).start();
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 200);
+    Damage::FlipBit.apply(&segments(&rig, 2)[1], &mut Rng::with_seed(1));
+    assert_eq!(replicated_records(&rig, &[1, 2, 3]), 200);
+    assert!(rig.cluster.cli("consume t --until end").ok() == lines(0..200));
+}
+
+#[test]
 fn a_node_with_a_damaged_journal_keeps_its_files_and_is_refilled() {
     let mut rig = Rig::start(3);
     let load = Load::start(&rig);

@@ -38,6 +38,7 @@ pub struct Nemesis<'a> {
     unpunctual: Vec<u32>,
     is_removing: bool,
     is_damaged: bool,
+    is_healed: bool,
     /// The nodes whose present process has met a failing disk, and so may stop.
     excused: BTreeSet<u32>,
     /// The nodes whose replies are held, to be dropped.
@@ -62,6 +63,7 @@ impl<'a> Nemesis<'a> {
             rng,
             is_removing: false,
             is_damaged: false,
+            is_healed: true,
             excused: BTreeSet::new(),
             muted: Vec::new(),
             partitions_added: 0,
@@ -71,12 +73,25 @@ impl<'a> Nemesis<'a> {
     }
 
     pub fn play(&mut self, episode: &Episode) {
+        self.is_healed = false;
+        // No store can be made on a disk that is full from the start.
+        if [Fault::Wipe, Fault::FullDisk]
+            .iter()
+            .all(|fault| episode.faults.contains(fault))
+        {
+            self.excused.insert(self.victim);
+        }
         for &fault in &episode.faults {
             sleep(self.millis(0..500));
             self.reap();
             self.strike(fault);
         }
-        sleep(episode.lasts);
+        sleep(episode.lasts / 2);
+        // What one fault has stopped may have to start under the other.
+        if episode.faults.len() > 1 && self.rng.bool() {
+            self.restart_stopped();
+        }
+        sleep(episode.lasts / 2);
         self.heal();
         // At times the next fault finds nodes that are still starting.
         if self.rng.u8(..4) > 0 {
@@ -208,6 +223,7 @@ impl<'a> Nemesis<'a> {
 
     fn heal(&mut self) {
         self.stage.note("heal");
+        self.is_healed = true;
         for id in self.muted.drain(..) {
             self.rig.network.reset(CLIENTS, id);
         }
@@ -288,7 +304,9 @@ impl<'a> Nemesis<'a> {
             let is_gone = is_leaving && node.log().contains("was removed from the cluster");
             if !node.is_started() && !is_gone {
                 self.stage.note(format_args!("node {id} starts"));
-                self.excused.remove(&id);
+                if self.is_healed {
+                    self.excused.remove(&id);
+                }
                 node.spawn();
             }
         }
