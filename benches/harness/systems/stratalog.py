@@ -71,6 +71,8 @@ class Stratalog(Cluster):
             return all(len(each.get("in_sync") or []) == len(self.nodes) for each in partitions)
 
         wait_until(in_sync, f"the replicas of {topic}", pause=0.1)
+        # Until leaders have gone back to their preferred nodes, the cluster is not at rest.
+        wait_until(lambda: not self.ask("cluster", "status")["moves"], "the moves", pause=0.2)
 
     def drive(self, client: str, action: str, options: Options) -> Result:
         if client == "python-stub":

@@ -29,12 +29,12 @@ def held(workload: str, session: Session) -> Iterator[Reading]:
         yield {workload: metrics}
 
 
-def transform(session: Session) -> Iterator[Reading]:
+def transform(workload: str, waits_for: int | None, session: Session) -> Iterator[Reading]:
     def copy(records: int, batch: int) -> Metrics:
         with session.topic(FEW_PARTITIONS) as source, session.topic(FEW_PARTITIONS) as output:
             written = session.drive("produce", bulk(source, 100, session.scaled(records)))
             options = reading(source, written, output_topic=output, batch_records=batch)
-            copied, metrics = session.rate("ack-and-produce", "transform", options)
+            copied, metrics = session.rate(workload, "transform", options)
             check(copied, written)
             session.read_back(output, written)
         return metrics
@@ -43,7 +43,8 @@ def transform(session: Session) -> Iterator[Reading]:
         # Small transactions warm up their code soonest.
         copy(30_000, batch=10)
     while True:
-        yield {"ack-and-produce": copy(COPIED[session.system], batch=1000)}
+        records = COPIED[session.system]
+        yield {workload: copy(records, batch=waits_for or records)}
 
 
 def pending(millions: int, session: Session) -> Iterator[Reading]:
@@ -75,7 +76,9 @@ def _scenarios() -> Iterator[Scenario]:
         row = Row(name, baseline=PLAIN_PRODUCE)
         yield Scenario((row,), Shape(1), OURS, partial(held, name), rehearsed=False)
     row = Row("ack-and-produce", baseline=PLAIN_PRODUCE, only_first_client=True)
-    yield Scenario((row,), Shape(1), DEFAULTS, transform)
+    yield Scenario((row,), Shape(1), DEFAULTS, partial(transform, row.workload, 1000))
+    row = Row("ack-and-produce-pipelined", baseline=PLAIN_PRODUCE)
+    yield Scenario((row,), Shape(1), OURS, partial(transform, row.workload, None))
     for millions, baseline in ((1, None), (10, "timers-1M")):
         name = f"timers-{millions}M"
         rows = [Row(name, metric, baseline) for metric in ("memory_mib", "restart_seconds")]
