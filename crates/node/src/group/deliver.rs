@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use stratalog_api::v1::{self, Delivery, ErrorReason, Receipt};
 use stratalog_api::{BatchBuilder, Error, Records, limits};
+use stratalog_engine::catalog::Catalog;
 use stratalog_engine::group::{Origin, Run, Source, unpack};
 use stratalog_engine::stored::Grant;
 use stratalog_route::retry;
 use tokio::time::Instant;
 
-use super::frames::{Found, Frame, Reader};
+use super::frames::{Found, Frame, READ_BYTES, Reader};
 use super::log_of;
 use crate::outbox::write_bytes;
 use crate::partition::Budget;
@@ -22,12 +23,16 @@ const DEFAULT_RECORDS: u32 = 100;
 /// At most what surrounds a delivery's records in a reply, beside its topic, and what each offset takes.
 const DELIVERY_OVERHEAD: usize = 64;
 const OFFSET_BYTES: usize = 7;
+const GRANTS_READ_AHEAD: usize = 16;
 
 /// Grants that have yet to be sent.
 pub(super) struct Unsent {
     node: Node,
     group: String,
     grants: VecDeque<Grant>,
+    /// For the first of `grants`, which are being read already.
+    readers: VecDeque<Reader>,
+    record_bytes: Option<usize>,
     current: Option<Reading>,
     pub has_short_offsets: bool,
 }
@@ -55,6 +60,8 @@ impl Unsent {
             node: node.clone(),
             group: group.to_owned(),
             grants: VecDeque::new(),
+            readers: VecDeque::new(),
+            record_bytes: None,
             current: None,
             has_short_offsets: false,
         }
@@ -110,14 +117,11 @@ impl Unsent {
                 let Some(grant) = self.grants.front() else {
                     break;
                 };
-                let source = Source {
-                    topic: grant.topic,
-                    partition: grant.partition,
-                };
-                if !catalog.is_deleted(source.topic) {
-                    let reader = Reader::new(&self.node, log_of(&catalog, source)?);
+                let early = self.readers.pop_front();
+                if !catalog.is_deleted(grant.topic) {
+                    let reader = early.map_or_else(|| self.reader_for(&catalog, grant), Ok)?;
                     let topic = catalog
-                        .topic_by_id(source.topic)
+                        .topic_by_id(grant.topic)
                         .map(|topic| topic.name.clone());
                     let blank = Delivery {
                         topic: topic.unwrap_or_default(),
@@ -136,6 +140,7 @@ impl Unsent {
                     });
                 }
                 self.grants.pop_front();
+                self.read_ahead(&catalog);
             }
             if let Some(reading) = &mut self.current {
                 match reading.fill(reply).await {
@@ -144,10 +149,34 @@ impl Unsent {
                     }
                     outcome => outcome?,
                 }
+                self.record_bytes = Some(reading.reader.record_bytes);
                 self.current.take_if(|reading| reading.runs.is_empty());
             }
         }
         Ok(())
+    }
+
+    fn reader_for(&self, catalog: &Catalog, grant: &Grant) -> Result<Reader, Error> {
+        let source = Source {
+            topic: grant.topic,
+            partition: grant.partition,
+        };
+        let mut reader = Reader::new(&self.node, log_of(catalog, source)?);
+        reader.record_bytes = self.record_bytes.unwrap_or(reader.record_bytes);
+        Ok(reader)
+    }
+
+    /// A read of a segment waits for another thread, which adds up over many small grants.
+    fn read_ahead(&mut self, catalog: &Catalog) {
+        while self.readers.len() < GRANTS_READ_AHEAD
+            && self.readers.iter().map(Reader::early_bytes).sum::<usize>() < READ_BYTES
+            && let Some(grant) = self.grants.get(self.readers.len())
+            && let Some(first) = unpack(&grant.offsets).next()
+            && let Ok(mut reader) = self.reader_for(catalog, grant)
+        {
+            reader.start_early(&first);
+            self.readers.push_back(reader);
+        }
     }
 }
 

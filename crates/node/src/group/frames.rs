@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, Records};
 use stratalog_engine::group::Run;
 use stratalog_raft::{LogNumber, Offset};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Node;
 use crate::machines::Hosted;
@@ -21,7 +23,7 @@ use crate::partition::{Budget, Partition};
 const CACHE_BYTES: usize = 64 << 20;
 /// What a cached frame takes beside its records.
 const FRAME_OVERHEAD: usize = 256;
-const READ_BYTES: usize = 1 << 20;
+pub(super) const READ_BYTES: usize = 1 << 20;
 
 /// Consecutive records that were stored together.
 pub(super) struct Frame {
@@ -130,8 +132,12 @@ pub(super) struct Reader {
     log: LogNumber,
     ahead: VecDeque<Arc<Frame>>,
     /// A guess at the size of a record, so as not to verify frames that nobody wants.
-    record_bytes: usize,
+    pub record_bytes: usize,
+    /// The first read, if it was started early, and its size.
+    early: Option<(AbortOnDropHandle<Frames>, usize)>,
 }
+
+type Frames = Result<VecDeque<Arc<Frame>>, Error>;
 
 impl Reader {
     pub fn new(node: &Node, log: LogNumber) -> Self {
@@ -140,11 +146,32 @@ impl Reader {
             log,
             ahead: VecDeque::new(),
             record_bytes: 64,
+            early: None,
         }
+    }
+
+    /// Starts reading what the first `find` will want, while its caller works on other logs.
+    pub fn start_early(&mut self, wanted: &Run) {
+        if self.node.frames.get(self.log, wanted.start).is_none() {
+            let bytes = self.bytes_for(wanted);
+            let reading = tokio::spawn(read(self.node.clone(), self.log, wanted.start, bytes));
+            self.early = Some((AbortOnDropHandle::new(reading), bytes));
+        }
+    }
+
+    pub fn early_bytes(&self) -> usize {
+        self.early.as_ref().map_or(0, |(_, bytes)| *bytes)
+    }
+
+    fn bytes_for(&self, wanted: &Run) -> usize {
+        let count = (wanted.end - wanted.start) as usize;
+        // A quarter more, for frame headers and uneven records.
+        (count.saturating_mul(self.record_bytes + self.record_bytes / 4)).min(READ_BYTES)
     }
 
     /// What is at the start of `wanted`, which is committed. If `is_shared`, others will want it too.
     pub async fn find(&mut self, wanted: &Run, is_shared: bool) -> Result<Found, Error> {
+        let early = self.early.take();
         while self
             .ahead
             .front()
@@ -157,7 +184,20 @@ impl Reader {
                 .extend(self.node.frames.get(self.log, wanted.start));
         }
         if self.ahead.is_empty() {
-            let frames = match self.read(wanted).await {
+            let early = OptionFuture::from(early.map(|(reading, _)| reading)).await;
+            let read = match early {
+                Some(Ok(Ok(frames))) => Ok(frames),
+                _ => {
+                    read(
+                        self.node.clone(),
+                        self.log,
+                        wanted.start,
+                        self.bytes_for(wanted),
+                    )
+                    .await
+                }
+            };
+            let frames = match read {
                 Ok(frames) => frames,
                 Err(error) => match error.nearest() {
                     Some(start) if start.offset > wanted.start => {
@@ -188,39 +228,6 @@ impl Reader {
         })
     }
 
-    async fn read(&self, wanted: &Run) -> Result<VecDeque<Arc<Frame>>, Error> {
-        let count = (wanted.end - wanted.start) as usize;
-        let bytes = count.saturating_mul(self.record_bytes).min(READ_BYTES);
-        if let Some(partition) = self.node.machines.get_as::<Partition>(self.log)
-            && (partition.bounds().start..partition.bounds().end).contains(&wanted.start)
-            && let Ok(records) = partition.records()
-            && let Ok(frames) = records.read(Offset(wanted.start), bytes).await
-            && frames
-                .first()
-                .is_some_and(|first| first.base_offset.0 <= wanted.start)
-        {
-            let frames = frames.into_iter().map(|frame| {
-                let batch = Batch::trusted(frame.body.into_bytes(), frame.count);
-                Frame::new(frame.base_offset.0, frame.append_time, batch)
-            });
-            return Ok(frames.collect());
-        }
-        // This replica is absent, behind or damaged, or the records are gone.
-        let budget = Budget::new(0, READ_BYTES as u32);
-        let stored = self
-            .node
-            .read(&[(self.log, wanted.start)], budget, Instant::now())
-            .await?;
-        let frames = stored.into_iter().map(|stored| {
-            Frame::new(
-                stored.base_offset,
-                stored.append_time_ms,
-                Batch::from_reply(stored.batch),
-            )
-        });
-        Ok(frames.collect())
-    }
-
     /// Shows `visit` each frame's part of `run`, until it answers false or the records turn out to be
     /// deleted. Returns how far it got, and in the second case where the partition starts.
     pub async fn visit(
@@ -244,4 +251,33 @@ impl Reader {
         }
         Ok((run.start, None))
     }
+}
+
+/// Frames of `log` from the one that holds `from`, about `bytes` of them.
+async fn read(node: Node, log: LogNumber, from: u64, bytes: usize) -> Frames {
+    if let Some(partition) = node.machines.get_as::<Partition>(log)
+        && (partition.bounds().start..partition.bounds().end).contains(&from)
+        && let Ok(records) = partition.records()
+        && let Ok(frames) = records.read(Offset(from), bytes).await
+        && frames
+            .first()
+            .is_some_and(|first| first.base_offset.0 <= from)
+    {
+        let frames = frames.into_iter().map(|frame| {
+            let batch = Batch::trusted(frame.body.into_bytes(), frame.count);
+            Frame::new(frame.base_offset.0, frame.append_time, batch)
+        });
+        return Ok(frames.collect());
+    }
+    // This replica is absent, behind or damaged, or the records are gone.
+    let budget = Budget::new(0, READ_BYTES as u32);
+    let stored = node.read(&[(log, from)], budget, Instant::now()).await?;
+    let frames = stored.into_iter().map(|stored| {
+        Frame::new(
+            stored.base_offset,
+            stored.append_time_ms,
+            Batch::from_reply(stored.batch),
+        )
+    });
+    Ok(frames.collect())
 }
