@@ -31,7 +31,7 @@ const WINDOW: usize = 4;
 /// Far longer than any sync: the mesh, not this, notices a dead peer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long news of a commit waits for an append to ride on.
-const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(100);
+const COMMIT_NOTICE_DELAY: Duration = Duration::from_secs(1);
 
 type Append = AppendEntriesRequest<Types>;
 type Appended = Result<AppendResult<Types>, RPCError<Types>>;
