@@ -1,7 +1,8 @@
 //! How leases end: acknowledged, given back, or lost.
 //!
-//! A receipt is judged whole. If any of its tags is foreign, or ended in a way that contradicts what
-//! is asked, it is refused and changes nothing. Tags that ended as asked count as repeated.
+//! A receipt with a foreign tag is refused whole. Tags that ended in a way that contradicts what is
+//! asked are refused too, but the live ones beside them are settled: on a stream, nothing else would
+//! end their leases. What is refused changes nothing. Tags that ended as asked count as repeated.
 
 use std::collections::BTreeMap;
 
@@ -95,7 +96,8 @@ impl Group {
         let (mut named, mut acked, mut ended) = (Numbers::default(), Acked::default(), Vec::new());
         let (mut is_any_live, none) = (false, Numbers::default());
         for &receipt in &request.done {
-            match self.judge(receipt, Ask::Keep, &request.consumer, &none) {
+            let judged = self.judge(receipt, &request.consumer);
+            match judged.filter(|(tags, live, _)| !self.is_stale(tags, *live, Ask::Keep, &none)) {
                 None => acked.refused.push(receipt),
                 Some((tags, live, _)) => {
                     is_any_live |= live > 0;
@@ -127,14 +129,8 @@ impl Group {
         }
     }
 
-    /// A receipt's tags, how many of them are live, and who holds those; `None` if it is refused.
-    fn judge(
-        &self,
-        receipt: Receipt,
-        ask: Ask,
-        consumer: &str,
-        own: &Numbers,
-    ) -> Option<(Run, u64, Option<MemberId>)> {
+    /// A receipt's tags, how many of them are live, and who holds those; `None` if it is foreign.
+    fn judge(&self, receipt: Receipt, consumer: &str) -> Option<(Run, u64, Option<MemberId>)> {
         let leases = &self.ledger.leases;
         let tags = receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into());
         let (mut live, mut holder, mut is_foreign) = (0, None, false);
@@ -145,18 +141,22 @@ impl Group {
                 None => !consumer.is_empty() && self.ledger.members[&lease.member].name != consumer,
             };
         }
-        let ended = tags.end - tags.start - live;
+        let is_unknown = tags.start < leases.issued.start || tags.end > leases.issued.end;
+        (!is_foreign && !is_unknown).then_some((tags, live, holder))
+    }
+
+    /// Whether any of `tags`, of which `live` are live, ended in a way that contradicts `ask`.
+    fn is_stale(&self, tags: &Run, live: u64, ask: Ask, own: &Numbers) -> bool {
+        let leases = &self.ledger.leases;
         let touches = |history: &Numbers| {
             let mut runs = history.runs(tags.clone());
             runs.any(|run| own.gaps(run).next().is_some())
         };
-        let is_stale = ended > 0
+        live < tags.end - tags.start
             && ask != Ask::Release
             && (touches(&leases.taken)
                 || ask == Ask::Keep && touches(&leases.given_back)
-                || live == 0 && tags.start < leases.forgotten_before);
-        let is_unknown = tags.start < leases.issued.start || tags.end > leases.issued.end;
-        (!is_foreign && !is_stale && !is_unknown).then_some((tags, live, holder))
+                || live == 0 && tags.start < leases.forgotten_before)
     }
 
     /// Judges a receipt, and notes the progress of whoever holds it.
@@ -168,13 +168,24 @@ impl Group {
         own: &Numbers,
         acked: &mut Acked,
     ) -> Option<Run> {
-        let Some((tags, live, holder)) = self.judge(receipt, ask, consumer, own) else {
+        let Some((tags, live, holder)) = self.judge(receipt, consumer) else {
             acked.refused.push(receipt);
             return None;
         };
-        let ended = tags.end - tags.start - live;
+        if !self.is_stale(&tags, live, ask, own) {
+            let ended = tags.end - tags.start - live;
+            acked.response.repeated += ended - own.count(tags.clone()).min(ended);
+        } else if live == 0 {
+            acked.refused.push(receipt);
+            return None;
+        } else {
+            let ended: Vec<Run> = self.ledger.leases.live.gaps(tags.clone()).collect();
+            for run in ended {
+                let (tag, count) = (run.start, (run.end - run.start) as u32);
+                self.admit(Receipt { tag, count }, ask, consumer, own, acked);
+            }
+        }
         acked.response.settled += live;
-        acked.response.repeated += ended - own.count(tags.clone()).min(ended);
         if let Some(holder) = holder {
             let now = self.now.steady_ms;
             let member = self.member(holder);

@@ -158,6 +158,26 @@ fn stale_repeated_and_foreign_receipts_change_nothing() {
 }
 
 #[test]
+fn a_stale_tag_does_not_strand_the_rest_of_its_receipt() {
+    for mode in [Ordered, Shared, Keyed] {
+        let mut world = World::new(1, settings(mode));
+        world.produce(0, 1..4);
+        world.subscribe("a", 10);
+        let got = world.read("a");
+        assert_eq!(world.group.skip(Target::default(), Some(1)), Ok(1));
+        let acked = world.ack(AckRequest {
+            done: vec![Receipt {
+                tag: got[0].tag,
+                count: 3,
+            }],
+            ..AckRequest::default()
+        });
+        assert_eq!(acked.refused, [got[1].receipt()]);
+        assert_eq!((acked.response.settled, world.lag()), (2, 0));
+    }
+}
+
+#[test]
 fn waiting_consumers_share_evenly() {
     let mut world = World::new(1, settings(Shared));
     let names = ["a", "b", "c"];
