@@ -96,8 +96,13 @@ impl Group {
                 .values()
                 .filter(|member| takes(member, topic.id));
             let readers = match self.mode() {
-                GroupMode::Broadcast => takers.map(|member| member.name.as_str()).collect(),
-                _ => vec![""],
+                GroupMode::Broadcast => {
+                    // A name that is away needs added partitions to be kept for it too.
+                    let known = open.iter().filter(|(_, source)| source.topic == topic.id);
+                    let present = takers.map(|member| member.name.as_str());
+                    present.chain(known.map(|&(reader, _)| reader)).collect()
+                }
+                _ => BTreeSet::from([""]),
             };
             for reader in readers {
                 for (partition, &start) in (0..).zip(&topic.starts) {

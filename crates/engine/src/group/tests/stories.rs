@@ -381,6 +381,26 @@ fn each_broadcast_name_has_its_own_position() {
 }
 
 #[test]
+fn an_added_partition_is_kept_for_a_broadcast_name_that_is_away() {
+    let mut world = World::new(1, settings(Broadcast));
+    world.subscribe("away", 10);
+    world.crash("away");
+    world.subscribe("here", 10);
+    world.group.add_topic(GroupTopic {
+        id: TOPIC,
+        name: "t".into(),
+        starts: vec![0; 2],
+    });
+    world.partitions.push((0, Vec::new()));
+    world.produce(1, 0..3);
+    assert_eq!(world.drain("here").len(), 3);
+    assert!(world.replica.floors().into_values().eq([0, 0]));
+    world.subscribe("away", 10);
+    assert_eq!(world.drain("away").len(), 3);
+    assert!(world.replica.floors().into_values().eq([0, 3]));
+}
+
+#[test]
 fn the_shorter_time_to_live_wins_with_no_consumer() {
     for mode in [Ordered, Shared, Keyed] {
         let mut world = World::new(
