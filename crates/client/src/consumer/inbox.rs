@@ -42,6 +42,8 @@ struct Lane {
     is_fenced: bool,
     /// Leases of earlier epochs are given up.
     since: u64,
+    /// Leases of earlier epochs are back with the group. One that was only given up may not be.
+    returned: u64,
 }
 
 impl Inbox {
@@ -96,8 +98,12 @@ impl Inbox {
 
     /// Gives up the records that follow `lease` in its partition, if they are handled in order.
     pub fn give_up_after(&mut self, lease: Lease, acks: &mut Acks) {
-        if let Some(lane) = lease.lane.filter(|_| lease.count > 0 && self.holds(lease)) {
-            self.fence(&HashSet::from_iter([lane]), acks);
+        let is_out = |lane: &Lane| lease.count > 0 && lease.epoch >= self.joined.max(lane.returned);
+        if let Some(number) = lease.lane
+            && self.lanes.get(number as usize).is_some_and(is_out)
+        {
+            self.fence(&HashSet::from_iter([number]), acks);
+            self.lanes[number as usize].returned = self.epoch;
         }
     }
 
@@ -293,5 +299,24 @@ mod tests {
         story.assign(&[0, 1]);
         story.deliver(0, 99);
         assert_eq!(story.waiting(), [(1, 50), (0, 99)]);
+    }
+
+    #[test]
+    fn a_partition_that_comes_back_does_not_overtake_what_is_released_late() {
+        let mut story = Story::default();
+        story.assign(&[0]);
+        story.deliver(0, 10);
+        let not_begun = story.take();
+        story.assign(&[]);
+        story.assign(&[0]);
+        story.deliver(0, 11);
+        let later = story.take();
+        assert!(!story.inbox.holds(not_begun));
+        story.inbox.give_up_after(not_begun, &mut story.acks);
+        assert!(!story.inbox.holds(later));
+
+        story.deliver(0, 10);
+        story.inbox.give_up_after(later, &mut story.acks);
+        assert_eq!(story.waiting(), [(0, 10)]);
     }
 }
