@@ -1,6 +1,7 @@
 //! Tests of the real binary, from outside. They are modules of one program, which saves a link for each.
 
 mod bad_input;
+mod bounds;
 mod cli_bench;
 mod cli_cluster;
 mod cli_groups;

@@ -14,6 +14,9 @@ pub const REQUEST_BYTES: usize = 16 * MIB;
 /// for each, and must fit the 4 MiB that a generated stub accepts by default.
 pub const PLACED_RECORDS: u32 = 1_000_000;
 
+/// The most items in all the lists of one request, such as receipts, writes and bindings. Records do not count.
+pub const LIST_ITEMS: usize = 250_000;
+
 /// The most headers on one record.
 pub const HEADERS: usize = 1_000;
 

@@ -1,20 +1,33 @@
-//! What every call passes before its request is read: it gets its caller, or is refused for its token.
+//! What every call passes before its request is read. It gets its caller, or is refused for its token,
+//! and it goes on its connection's account.
 
 use std::convert::Infallible;
-use std::future::{Ready, ready};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::Either;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use http_body_util::Full;
+use parking_lot::Mutex;
 use stratalog_node::{Caller, Node};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::header::AUTHORIZATION;
-use tonic::codegen::http::{HeaderValue, Request, Response};
+use tonic::codegen::http::{Extensions, HeaderValue, Request, Response};
 use tonic::service::Routes;
 use tower::Service;
 
+use crate::memory::Account;
+use crate::replies::{Charged, charged};
+use crate::requests::{HEADER_BYTES, Metered, Requests};
+use crate::shape::Shape;
+
 /// Open to all, since the probes of load balancers and orchestrators cannot send a token.
 const HEALTH: &str = "/grpc.health.v1.Health/";
+/// What an open call costs besides its messages: its tasks, its buffers and its share of HTTP/2.
+const CALL_BYTES: usize = 32 << 10;
+const EMPTY_REQUEST: Bytes = Bytes::from_static(&[0; HEADER_BYTES]);
 
 #[derive(Clone)]
 pub struct Gate {
@@ -22,28 +35,48 @@ pub struct Gate {
     pub routes: Routes,
 }
 
-type Answer = Result<Response<Body>, Infallible>;
-
 impl Service<Request<Body>> for Gate {
-    type Response = Response<Body>;
+    type Response = Response<Charged>;
     type Error = Infallible;
-    type Future = Either<Ready<Answer>, <Routes as Service<Request<Body>>>::Future>;
+    type Future = BoxFuture<'static, Result<Response<Charged>, Infallible>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Service::<Request<Body>>::poll_ready(&mut self.routes, context)
     }
 
-    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let (mut parts, body) = request.into_parts();
+        let account: Arc<Account> = parts
+            .extensions
+            .remove()
+            .expect("a connection has an account");
+        let (call, body) = (
+            account.stand(CALL_BYTES),
+            Metered::new(body, account.clone()),
+        );
         // It is taken out, so that nothing further on can print it.
-        let authorization = request.headers_mut().remove(AUTHORIZATION);
-        if !request.uri().path().starts_with(HEALTH) {
-            let caller = self.node.caller(authorization.as_ref().and_then(bearer));
-            if let Err(refusal) = caller.authenticate() {
-                return Either::Left(ready(Ok(Status::from(refusal).into_http())));
-            }
-            request.extensions_mut().insert(caller);
+        let authorization = parts.headers.remove(AUTHORIZATION);
+        let caller = self.node.caller(authorization.as_ref().and_then(bearer));
+        if let Err(refusal) = caller.authenticate()
+            && !parts.uri.path().starts_with(HEALTH)
+        {
+            return ready(Ok(charged(
+                Status::from(refusal).into_http(),
+                account,
+                call,
+            )))
+            .boxed();
         }
-        Either::Right(self.routes.call(request))
+        let body = match Shape::of_method(parts.uri.path()) {
+            Some(shape) => {
+                let opened = (caller, Requests::new(body, shape));
+                parts.extensions.insert(Handover::new(opened));
+                Body::new(Full::new(EMPTY_REQUEST))
+            }
+            None => Body::new(body),
+        };
+        let response = self.routes.call(Request::from_parts(parts, body));
+        (response.map(|response| Ok(charged(response?, account, call)))).boxed()
     }
 }
 
@@ -52,9 +85,26 @@ fn bearer(authorization: &HeaderValue) -> Option<&[u8]> {
     (scheme.eq_ignore_ascii_case(b"Bearer ")).then(|| secret.trim_ascii())
 }
 
-/// A call's caller, and its message.
-pub fn open<T>(request: tonic::Request<T>) -> (Caller, T) {
-    let (_, mut extensions, message) = request.into_parts();
-    let caller = extensions.remove().expect("every call has passed the gate");
-    (caller, message)
+/// A call's caller, and its real requests.
+pub fn open<T>(mut request: tonic::Request<T>) -> (Caller, Requests) {
+    Handover::take_from(request.extensions_mut()).expect("every call has passed the gate")
+}
+
+/// Carries a value past tonic, in an extension, which has to be `Clone` and `Sync`.
+pub struct Handover<T>(Arc<Mutex<Option<T>>>);
+
+impl<T: Send + 'static> Handover<T> {
+    pub fn new(value: T) -> Self {
+        Handover(Arc::new(Mutex::new(Some(value))))
+    }
+
+    pub fn take_from(extensions: &mut Extensions) -> Option<T> {
+        extensions.remove::<Self>()?.0.lock().take()
+    }
+}
+
+impl<T> Clone for Handover<T> {
+    fn clone(&self) -> Self {
+        Handover(self.0.clone())
+    }
 }

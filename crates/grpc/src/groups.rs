@@ -1,25 +1,26 @@
 //! `GroupService`.
 
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::stream::Empty;
 use stratalog_api::v1::group_service_server::GroupService;
 use stratalog_api::v1::*;
 use tonic::{Request, Status};
 
-use crate::{Front, Reply, call, open, reply};
+use crate::replies::streamed;
+use crate::{Front, Reply, call, open};
 
 #[tonic::async_trait]
 impl GroupService for Front {
-    type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
+    type SubscribeStream = Empty<Result<SubscribeResponse, Status>>;
 
     async fn receive(&self, request: Request<ReceiveRequest>) -> Reply<ReceiveResponse> {
         self.call_until_stopped(request).await
     }
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
-        let (caller, request) = open(request);
+        let (caller, requests) = open(request);
+        let (request, _cost) = requests.only().await?;
         let replies = caller.subscribe(request, self.clone().stopped()).await?;
-        reply(Ok(replies.err_into().boxed()))
+        Ok(streamed(replies))
     }
 
     async fn ack(&self, request: Request<AckRequest>) -> Reply<AckResponse> {

@@ -1,58 +1,107 @@
 //! Accepting clients' connections.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use stratalog_tls::{Acceptor, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::transport::server::Connected;
+
+use crate::CONNECTION_WINDOW;
+use crate::memory::{Account, Charge, Memory};
 
 /// After a failure to accept, such as running out of open files.
 const PAUSE: Duration = Duration::from_millis(100);
+/// What an idle connection costs, in the buffers of HTTP/2 and of TLS.
+const CONNECTION_BYTES: usize = 48 << 10;
 
-pub struct Connection(Stream);
+/// Where connections go once they are ready for HTTP/2.
+#[derive(Clone)]
+pub struct Doors {
+    pub tls: Option<Acceptor>,
+    pub memory: Arc<Memory>,
+    pub large_frame_places: Arc<Semaphore>,
+    pub large_frames: mpsc::UnboundedSender<Connection>,
+    pub small_frames: mpsc::UnboundedSender<Connection>,
+}
 
-/// Passes on each connection once it is ready for HTTP/2, until nobody takes them.
-pub async fn accept_all(
-    listener: TcpListener,
-    tls: Option<Acceptor>,
-    accepted: mpsc::UnboundedSender<Connection>,
-) {
-    loop {
-        let (socket, client) = tokio::select! {
-            () = accepted.closed() => return,
-            next = listener.accept() => match next {
-                Ok(next) => next,
+/// It fails once its account is closed, and reads nothing while that is paused.
+pub struct Connection {
+    stream: Stream,
+    account: Arc<Account>,
+    _charge: Charge,
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+impl Doors {
+    /// Runs until nobody takes connections any more.
+    pub async fn accept_all(self, listener: TcpListener) {
+        loop {
+            let accepted = tokio::select! {
+                () = self.small_frames.closed() => return,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((socket, client)) => drop(tokio::spawn(self.clone().admit(socket, client))),
                 Err(error) => {
                     tracing::warn!("cannot accept a client's connection: {error}");
                     tokio::time::sleep(PAUSE).await;
-                    continue;
                 }
-            },
-        };
-        let _ = socket.set_nodelay(true);
-        let (tls, accepted) = (tls.clone(), accepted.clone());
-        tokio::spawn(async move {
-            let stream = match tls {
-                Some(tls) => tls.accept(socket).await,
-                None => Ok(socket.into()),
-            };
-            match stream {
-                Ok(stream) => _ = accepted.send(Connection(stream)),
-                Err(error) => tracing::debug!("no TLS with the client at {client}: {error}"),
             }
+        }
+    }
+
+    async fn admit(self, socket: TcpStream, client: SocketAddr) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let stream = match self.tls {
+            Some(tls) => (tls.accept(socket).await).inspect_err(|error| {
+                tracing::debug!("no TLS with the client at {client}: {error}")
+            })?,
+            None => socket.into(),
+        };
+        let account = self.memory.open(client);
+        let place = self.large_frame_places.try_acquire_owned().ok();
+        let door = match place {
+            Some(_) => self.large_frames,
+            None => self.small_frames,
+        };
+        let _ = door.send(Connection {
+            stream,
+            _charge: account.stand(CONNECTION_BYTES),
+            _place: place,
+            account,
         });
+        Ok(())
+    }
+}
+
+impl Connection {
+    fn writable(&mut self) -> io::Result<Pin<&mut Stream>> {
+        match self.account.is_closed() {
+            true => Err(io::ErrorKind::OutOfMemory.into()),
+            false => Ok(Pin::new(&mut self.stream)),
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.account.close();
     }
 }
 
 impl Connected for Connection {
-    type ConnectInfo = ();
+    type ConnectInfo = Arc<Account>;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Arc<Account> {
+        self.account.clone()
+    }
 }
 
 impl AsyncRead for Connection {
@@ -61,7 +110,16 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        let may_read = self.account.may_read(context.waker());
+        if !may_read.ok_or(io::ErrorKind::OutOfMemory)? {
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        let received = buffer.filled().len() - before;
+        self.account
+            .note_received(received, CONNECTION_WINDOW as usize);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -71,7 +129,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
+        self.writable()?.poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -79,18 +137,18 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, parts)
+        self.writable()?.poll_write_vectored(context, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        self.writable()?.poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        self.writable()?.poll_shutdown(context)
     }
 }

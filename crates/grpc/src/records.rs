@@ -3,6 +3,8 @@
 use std::pin::pin;
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use prost::Message;
 use stratalog_api::v1::produce_stream_response::Result as Outcome;
 use stratalog_api::v1::record_service_server::RecordService;
 use stratalog_api::v1::*;
@@ -12,16 +14,21 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Status, Streaming};
 
+use crate::memory::Charge;
+use crate::requests::Requests;
 use crate::{Front, Reply, call, open, reply};
 
 /// Requests of one stream that are unanswered, or whose answers are unread. More wait unread.
 const STREAM_IN_FLIGHT: usize = 1024;
 
+/// What an answer costs besides its placements' indexes, which take up to four times their encoding.
+const ANSWER_BYTES: usize = 256;
+
 type Answer = Result<ProduceStreamResponse, Status>;
 
 #[tonic::async_trait]
 impl RecordService for Front {
-    type ProduceStreamStream = ReceiverStream<Answer>;
+    type ProduceStreamStream = BoxStream<'static, Answer>;
 
     async fn produce(&self, request: Request<ProduceRequest>) -> Reply<ProduceResponse> {
         call(request).await
@@ -34,7 +41,8 @@ impl RecordService for Front {
         let (answers, stream) = mpsc::channel(STREAM_IN_FLIGHT);
         let (caller, requests) = open(request);
         tokio::spawn(self.clone().run_stream(caller, requests, answers));
-        reply(Ok(stream.into()))
+        let answers = ReceiverStream::new(stream).map(|(answer, _)| answer);
+        reply(Ok(answers.boxed()))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Reply<FetchResponse> {
@@ -43,7 +51,8 @@ impl RecordService for Front {
 
     async fn request(&self, request: Request<RequestRequest>) -> Reply<RequestResponse> {
         let deadline_ms = deadline_ms(&request);
-        let (caller, mut request) = open(request);
+        let (caller, requests) = open(request);
+        let (mut request, _cost) = requests.only::<RequestRequest>().await?;
         // Each try has its own deadline, and a request that is sent again must make the same record.
         let is_anonymous = request.producer_id.is_empty();
         if request.timeout_ms == 0 && is_anonymous {
@@ -76,8 +85,8 @@ impl Front {
     async fn run_stream(
         self,
         caller: Caller,
-        mut requests: Streaming<ProduceStreamRequest>,
-        answers: mpsc::Sender<Answer>,
+        mut requests: Requests,
+        answers: mpsc::Sender<(Answer, Option<Charge>)>,
     ) {
         let mut session = caller.produce_stream();
         let mut revoked = pin!(caller.revoked());
@@ -90,30 +99,34 @@ impl Front {
             let next = tokio::select! {
                 biased;
                 refusal = &mut revoked => break refusal.into(),
-                next = self.stop.run_until_cancelled(requests.next()) => next,
+                next = self.stop.run_until_cancelled(requests.next::<ProduceStreamRequest>()) => next,
             };
-            let request = match next {
-                Some(Some(Ok(next))) => next.request.unwrap_or_default(),
-                Some(Some(Err(status))) => break status,
-                Some(None) => return,
+            // The node's intake takes over its cost once it is submitted.
+            let (request, _cost) = match next {
+                Some(Ok(Some((next, cost)))) => (next.request.unwrap_or_default(), cost),
+                Some(Ok(None)) => return,
+                Some(Err(status)) => break status,
                 None => break self.stopping().into(),
             };
             let answer = session.submit(request).await;
+            let account = requests.account().clone();
             unanswered.spawn(async move {
                 let result = Some(match answer.await {
                     Ok(response) => Outcome::Response(response),
                     Err(error) => Outcome::Error(error.into()),
                 });
-                place.send(Ok(ProduceStreamResponse {
+                let answer = ProduceStreamResponse {
                     request_number,
                     result,
-                }));
+                };
+                let charge = account.charge(ANSWER_BYTES + 4 * answer.encoded_len());
+                place.send((Ok(answer), Some(charge)));
             });
             request_number += 1;
         };
         unanswered.close();
         unanswered.wait().await;
-        let _ = answers.send(Err(failure)).await;
+        let _ = answers.send((Err(failure), None)).await;
     }
 }
 

@@ -1,16 +1,16 @@
 //! `TransactionService`.
 
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::stream::Empty;
 use stratalog_api::v1::transaction_service_server::TransactionService;
 use stratalog_api::v1::*;
 use tonic::{Request, Status};
 
-use crate::{Front, Reply, call, open, reply};
+use crate::replies::streamed;
+use crate::{Front, Reply, call, open};
 
 #[tonic::async_trait]
 impl TransactionService for Front {
-    type WatchChecksStream = BoxStream<'static, Result<WatchChecksResponse, Status>>;
+    type WatchChecksStream = Empty<Result<WatchChecksResponse, Status>>;
 
     async fn prepare(&self, request: Request<PrepareRequest>) -> Reply<PrepareResponse> {
         call(request).await
@@ -28,9 +28,10 @@ impl TransactionService for Front {
         &self,
         request: Request<WatchChecksRequest>,
     ) -> Reply<Self::WatchChecksStream> {
-        let (caller, request) = open(request);
+        let (caller, requests) = open(request);
+        let (request, _cost) = requests.only().await?;
         let checks = caller.watch_checks(request, self.clone().stopped()).await?;
-        reply(Ok(checks.err_into().boxed()))
+        Ok(streamed(checks))
     }
 
     async fn list_transactions(

@@ -86,6 +86,7 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
         node.clone(),
         listener,
         security.identity.clone(),
+        settings.client_memory,
         stop_serving.clone(),
     ));
     let announce = async {

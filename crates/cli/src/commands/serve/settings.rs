@@ -65,6 +65,10 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = segment_bytes)]
     pub segment_bytes: u64,
 
+    /// The most memory for clients' connections, calls, requests and unread replies. At it, those that hold the most are closed
+    #[arg(long, value_name = "SIZE", default_value = "384MiB", value_parser = client_memory)]
+    pub client_memory: usize,
+
     /// How much to log: error, warn, info or debug, then any MODULE=LEVEL
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     pub log_level: Targets,
@@ -115,6 +119,15 @@ fn segment_bytes(text: &str) -> Result<u64> {
         "expected 4KiB to 1GiB"
     );
     Ok(bytes)
+}
+
+fn client_memory(text: &str) -> Result<usize> {
+    let bytes = parse::size(text)?;
+    ensure!(
+        bytes >= 128 << 20,
+        "expected at least 128MiB, which the largest request needs"
+    );
+    Ok(bytes.try_into()?)
 }
 
 /// The level is for the broker's own messages. Libraries speak of what the broker handles or reports
