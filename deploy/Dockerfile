@@ -17,6 +17,7 @@ CMD ["serve"]
 FROM empty AS prebuilt
 COPY target/image/root /
 COPY --chown=65532:65532 target/image/data /data
+COPY --chown=65532:65532 target/image/secrets /secrets
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
@@ -26,3 +27,4 @@ RUN make image-root
 FROM empty AS compiled
 COPY --from=build /src/target/image/root /
 COPY --from=build --chown=65532:65532 /src/target/image/data /data
+COPY --from=build --chown=65532:65532 /src/target/image/secrets /secrets

@@ -63,8 +63,8 @@ docker-compose down --volumes 2>/dev/null
 
 export COMPOSE_FILE=deploy/compose.secure.yaml
 up
-docker-compose cp init:/data/ca.pem "$work" 2>/dev/null
-docker-compose cp init:/data/admin.token "$work" 2>/dev/null
+docker-compose cp init:/secrets/ca.pem "$work" 2>/dev/null
+docker-compose cp init:/secrets/admin.token "$work" 2>/dev/null
 export STRATALOG_CA=$work/ca.pem
 { "$stratalog" topic list 2>&1 || true; } | grep 'needs a token'
 export STRATALOG_TOKEN_FILE=$work/admin.token
