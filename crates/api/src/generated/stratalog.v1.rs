@@ -2163,6 +2163,21 @@ pub struct DescribeGroupResponse {
     /// Records that retention or a trim deleted before the group had finished with them.
     #[prost(uint64, tag = "8")]
     pub lost: u64,
+    /// Redrives that are not finished. They count in `lag`, and not in `partitions`.
+    #[prost(message, repeated, tag = "9")]
+    pub redrives: ::prost::alloc::vec::Vec<Redrive>,
+}
+/// Dead letters of one topic that are being delivered again.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Redrive {
+    #[prost(string, tag = "1")]
+    pub topic: ::prost::alloc::string::String,
+    /// In a `broadcast` group: whose they are.
+    #[prost(string, tag = "2")]
+    pub consumer: ::prost::alloc::string::String,
+    /// At most this many are unfinished.
+    #[prost(uint64, tag = "3")]
+    pub lag: u64,
 }
 /// A member of a group.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use stratalog_api::v1::{
     Blocker, Consumer, DescribeGroupResponse, GroupMode, GroupPartition, GroupSummary, Overflow,
+    Redrive,
 };
 
 use super::members::takes;
@@ -92,7 +93,19 @@ impl Group {
         for &id in &lanes {
             blockers.extend(self.blockers(id).take(BLOCKERS - blockers.len()));
         }
+        let redrives = self
+            .lane_ids(|lane| lane.is_redrive())
+            .into_iter()
+            .map(|id| {
+                let progress = &self.ledger.lanes[&id];
+                Redrive {
+                    topic: self.topic_name(progress.key.topic).to_owned(),
+                    consumer: progress.key.reader.clone(),
+                    lag: self.lanes[&id].lag(progress),
+                }
+            });
         DescribeGroupResponse {
+            redrives: redrives.collect(),
             group: Some(self.ledger.to_group()),
             lag: self.lag(),
             consumers: consumers.collect(),

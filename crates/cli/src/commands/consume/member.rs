@@ -219,7 +219,11 @@ impl<'a> Member<'a> {
                     && (!broadcast || partition.consumer == self.request.consumer)
                     && partition.committed_offset < *end
             });
-            if !unfinished {
+            let redriving = described.redrives.iter().any(|redrive| {
+                redrive.topic == self.args.topic
+                    && (!broadcast || redrive.consumer == self.request.consumer)
+            });
+            if !unfinished && !redriving {
                 return Ok(());
             }
             sleep(POLL).await;
