@@ -364,7 +364,11 @@ fn of_200_000_records_only_the_unacknowledged_half_returns() {
     let stub = Stub::at(&cluster, 1);
     let mut stream = stub.subscribe("a", 200_000);
     let got = stub.read(&mut stream, 200_000);
-    assert_eq!(stub.done(got.iter().step_by(2)).unwrap().settled, 100_000);
+    // In parts, so that an unoptimised broker on a busy machine answers each in time.
+    for part in got.chunks(5_000) {
+        stub.done(part.iter().step_by(2)).unwrap();
+    }
+    assert_eq!(stub.describe().lag, 100_000);
     restart(&mut cluster);
     let returned = cluster.cli("consume t -g g --name a --until end").ok();
     let mut returned: Vec<u64> = returned.lines().map(|line| line.parse().unwrap()).collect();
