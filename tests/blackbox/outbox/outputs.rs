@@ -142,3 +142,44 @@ async fn an_acknowledgement_that_is_repeated_or_refused_produces_nothing() {
     assert_eq!(produce(&[1], "out", "second").await, Ok(1));
     assert_eq!(at_least(&client, "out", 2).await, ["first", "second"]);
 }
+
+#[tokio::test]
+async fn a_timer_that_an_acknowledgement_sets_can_be_cancelled_at_once() {
+    let cluster = Cluster::start(1);
+    let client = with_topics(&cluster, &["in", "out"]).await;
+    client
+        .produce_atomically([numbered("in", 0..10)])
+        .await
+        .unwrap();
+    let mut groups = GroupServiceClient::connect(cluster.node(1).url())
+        .await
+        .unwrap();
+    for id in (0..10).map(|number| number.to_string()) {
+        let receive = v1::ReceiveRequest {
+            group: "g".into(),
+            consumer: "c".into(),
+            topics: vec!["in".into()],
+            max_records: 1,
+            wait_ms: 60_000,
+            ..Default::default()
+        };
+        let received = groups.receive(receive).await.unwrap().into_inner();
+        // The timer is the last to reach its shard.
+        let others = (0..200).map(|_| text("in", "other").after(DAY));
+        let timer = text("out", "late").after(DAY).with_timer_id(&id);
+        let ack = v1::AckRequest {
+            group: "g".into(),
+            done: Vec::from_iter(received.deliveries[0].receipt),
+            produce: others.chain([timer]).collect(),
+            ..Default::default()
+        };
+        let began = Instant::now();
+        groups.ack(ack).await.unwrap();
+        let may_have_given_up = began.elapsed() >= Duration::from_secs(2);
+        let outcome = client.cancel_timer("out", &id).await.unwrap();
+        assert!(
+            outcome == v1::CancelOutcome::Cancelled || may_have_given_up,
+            "{outcome:?}"
+        );
+    }
+}

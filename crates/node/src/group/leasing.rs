@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::leader::{Leader, Live, deleted};
 use crate::Node;
 use crate::calls::Call;
+use crate::outbox::HELD;
 use crate::wire::{CloseStream, Granted, Nothing, PollLeases, WriteOff};
 
 /// How long a stream's poll waits. Each one is also its sign of life.
@@ -286,6 +287,13 @@ impl Call for v1::AckRequest {
             }
         }
         let Some(first) = acked.refused.first() else {
+            // A cancel that follows this answer must find the timers in their shards.
+            let is_timer = |write: &v1::Write| write.delay_ms.or(write.due_time_ms).is_some();
+            if self.produce.iter().any(is_timer)
+                && let Some(held) = node.catalog().topic(HELD).map(|topic| topic.id)
+            {
+                Box::pin(leader.relayed(held)).await;
+            }
             return Ok(acked.response);
         };
         let message = format!(
