@@ -90,6 +90,10 @@ pub const TRANSACTION_CHECKS: u32 = 15;
 /// The most writes in one transaction, atomic produce or acknowledgement.
 pub const WRITES: usize = 1_000;
 
+/// The most records in a call that is delayed, published, transactional or an acknowledgement. Each
+/// gains headers if it is undeliverable, and all of them then go in one append.
+pub const HELD_RECORDS: u32 = 1_000_000;
+
 /// The longest pattern, and the longest routing key that a `topic` exchange takes.
 pub const ROUTING_KEY_BYTES: usize = 255;
 
@@ -105,7 +109,7 @@ pub const RULE_HEADERS: usize = 32;
 /// The most that their names and values may add up to.
 pub const RULE_HEADER_BYTES: usize = 2048;
 
-/// The most that the copies of one published batch, for all its topics, may add up to.
+/// The most that the copies of what one call publishes, for all its topics, may add up to.
 pub const ROUTED_BYTES: usize = 512 * MIB;
 
 /// The longest that a topic can recognise a record id.

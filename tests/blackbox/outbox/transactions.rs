@@ -236,3 +236,53 @@ async fn each_of_many_timers_in_one_call_fires_once() {
     fired.sort_unstable();
     assert!(fired.into_iter().eq(0..1000));
 }
+
+#[tokio::test]
+async fn the_writes_of_one_call_share_its_limits() {
+    let cluster = Cluster::start(1);
+    let client = with_topics(&cluster, &["t"]).await;
+    let refuses = async |writes: Vec<v1::Write>, limit: &str| {
+        let error = client.produce_atomically(writes).await.unwrap_err();
+        assert_eq!(error.reason(), ErrorReason::LimitExceeded);
+        assert!(error.message().contains(limit), "{error}");
+    };
+    let empty_records = |count| {
+        let one = Batch::from_records(&[v1::Record::default()]);
+        v1::Write {
+            batch: vec![one.bytes().repeat(count).into()],
+            ..text("t", "").after(DAY)
+        }
+    };
+    refuses(vec![empty_records(1_000_001)], "1000000 records").await;
+    refuses(vec![empty_records(500_001); 2], "1000000 records").await;
+
+    cluster.cli("exchange create x --type direct").ok();
+    let mut bindings = Vec::new();
+    for number in 0..36 {
+        let request = v1::CreateTopicRequest {
+            name: format!("t{number}"),
+            partitions: 1,
+            ..Default::default()
+        };
+        bindings.push(v1::Binding {
+            topic: client.create_topic(request).await.unwrap().name,
+            routing_key: Some("all".into()),
+            ..Default::default()
+        });
+    }
+    bindings.push(v1::Binding {
+        topic: "t".into(),
+        routing_key: Some("one".into()),
+        ..Default::default()
+    });
+    client.bind("x", bindings).await.unwrap();
+    let mut batch = BatchBuilder::new();
+    batch.push(&NewRecord::new("small").routing_key("one"));
+    batch.push(&NewRecord::new(&vec![0_u8; 3_000_000]).routing_key("all"));
+    refuses(
+        vec![v1::Write::to_exchange("x", batch.finish()); 5],
+        "512 MiB",
+    )
+    .await;
+    assert!(values(&client, "t").await.is_empty());
+}

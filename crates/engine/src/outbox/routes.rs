@@ -45,6 +45,19 @@ impl Parcel {
         }
     }
 
+    /// The bytes of the copies that its routes make.
+    pub fn copied_bytes(&self) -> usize {
+        let batch = self.records();
+        let is_divided = self.routes.iter().any(|route| !route.picks.is_empty());
+        let records = batch.records().take_while(|_| is_divided);
+        let sizes: Vec<_> = records.map(|record| record.raw().len()).collect();
+        let bytes = |route: &Route| match route.picks.is_empty() {
+            true => self.batch.len(),
+            false => route.indexes().map(|index| sizes[index]).sum(),
+        };
+        self.routes.iter().map(bytes).sum()
+    }
+
     /// A parcel for each of its topics.
     pub fn spread(self) -> Vec<Parcel> {
         if !self.is_routed {
@@ -54,10 +67,7 @@ impl Parcel {
         let is_divided = self.routes.iter().any(|route| !route.picks.is_empty());
         let records: Vec<_> = batch.records().take_while(|_| is_divided).collect();
         let parcel = |route: Route| {
-            let picked = route.picks.iter().scan(0, |index, gap| {
-                *index += *gap as usize;
-                Some(records[*index])
-            });
+            let picked = route.indexes().map(|index| records[index]);
             let mut part =
                 BatchBuilder::with_capacity(picked.clone().map(|record| record.raw().len()).sum());
             picked.for_each(|record| part.push_view(record));
@@ -69,6 +79,15 @@ impl Parcel {
             Parcel::new(route.topic_id, route.topic, route.layout, part)
         };
         self.routes.into_iter().map(parcel).collect()
+    }
+}
+
+impl Route {
+    fn indexes(&self) -> impl Iterator<Item = usize> + Clone {
+        self.picks.iter().scan(0, |index, gap| {
+            *index += *gap as usize;
+            Some(*index)
+        })
     }
 }
 

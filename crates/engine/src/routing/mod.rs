@@ -14,4 +14,4 @@ mod tests;
 pub use exchange::Exchange;
 pub use filter::{Filter, check_filter};
 pub use patterns::{Patterns, Walk, check_pattern};
-pub use router::Routed;
+pub use router::{Routed, check_copies};

@@ -114,8 +114,9 @@ impl Router {
     }
 }
 
+/// Refuses copies that add up to more than the relay may have to hold at once.
 #[inline]
-fn check_copies(bytes: usize) -> Result<(), Error> {
+pub fn check_copies(bytes: usize) -> Result<(), Error> {
     if bytes <= limits::ROUTED_BYTES {
         return Ok(());
     }

@@ -6,6 +6,7 @@ use prost::Message;
 use stratalog_api::v1::{self, ErrorReason};
 use stratalog_api::{Batch, DELAY_LEVELS, Error, delay_of_level, limits, murmur2};
 use stratalog_engine::outbox::Parcel;
+use stratalog_engine::routing::check_copies;
 use stratalog_engine::stored::{Delayed, TimerName, Topic};
 use stratalog_raft::LogNumber;
 
@@ -66,6 +67,33 @@ impl Wait {
             id,
         }))
     }
+}
+
+/// What the writes of one call add up to. The relay takes them whole, and cannot refuse them.
+#[derive(Default)]
+struct Load {
+    records: u32,
+    copied_bytes: usize,
+}
+
+impl Load {
+    fn add(&mut self, parcel: &Parcel) -> Result<(), Error> {
+        self.records += parcel.count;
+        self.copied_bytes += parcel.copied_bytes();
+        check_count(self.records)?;
+        check_copies(self.copied_bytes)
+    }
+}
+
+fn check_count(records: u32) -> Result<(), Error> {
+    if records <= limits::HELD_RECORDS {
+        return Ok(());
+    }
+    let message = format!(
+        "a call that is delayed, published, transactional or an acknowledgement has at most {} records",
+        limits::HELD_RECORDS
+    );
+    Err(Error::new(ErrorReason::LimitExceeded, message))
 }
 
 /// Checks the id of a timer or a transaction.
@@ -164,13 +192,13 @@ impl Node {
             return Err(Error::new(ErrorReason::LimitExceeded, message));
         }
         let is_alone = writes.len() == 1;
-        let mut parcels = Vec::with_capacity(writes.len());
+        let (mut parcels, mut load) = (Vec::with_capacity(writes.len()), Load::default());
         for (index, write) in writes.into_iter().enumerate() {
             let name = |error: Error| match is_alone {
                 true => error,
                 false => error.with_context(format!("write {index}")),
             };
-            parcels.push(self.parcel_for(write).await.map_err(name)?);
+            parcels.push(self.parcel_for(write, &mut load).await.map_err(name)?);
         }
         Ok(parcels)
     }
@@ -188,9 +216,10 @@ impl Node {
     }
 
     /// A write that waits is wrapped, so that the relay takes it to the log that it waits in.
-    async fn parcel_for(&self, write: v1::Write) -> Result<Parcel, Error> {
+    async fn parcel_for(&self, write: v1::Write, load: &mut Load) -> Result<Parcel, Error> {
         let wait = Wait::of(&write, self.now_ms())?;
         let (parcel, _) = self.checked_parcel(write, false).await?;
+        load.add(&parcel)?;
         let Some(wait) = wait else { return Ok(parcel) };
         let new_id = || format!("{:032x}", fastrand::u128(..));
         let (delayed, topic, partition) = self.delay(parcel, wait, new_id).await?;
@@ -207,6 +236,7 @@ impl Node {
         if batch.is_empty() {
             return Err(invalid("the batch has no records"));
         }
+        check_count(batch.count())?;
         if names_exchange(&write.topic, &write.exchange)? {
             if write.partition.is_some() {
                 return Err(invalid(
