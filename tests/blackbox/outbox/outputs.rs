@@ -148,13 +148,13 @@ async fn a_timer_that_an_acknowledgement_sets_can_be_cancelled_at_once() {
     let cluster = Cluster::start(1);
     let client = with_topics(&cluster, &["in", "out"]).await;
     client
-        .produce_atomically([numbered("in", 0..10)])
+        .produce_atomically([numbered("in", 0..3)])
         .await
         .unwrap();
     let mut groups = GroupServiceClient::connect(cluster.node(1).url())
         .await
         .unwrap();
-    for id in (0..10).map(|number| number.to_string()) {
+    for id in ["a", "b", "c"] {
         let receive = v1::ReceiveRequest {
             group: "g".into(),
             consumer: "c".into(),
@@ -164,19 +164,19 @@ async fn a_timer_that_an_acknowledgement_sets_can_be_cancelled_at_once() {
             ..Default::default()
         };
         let received = groups.receive(receive).await.unwrap().into_inner();
-        // The timer is the last to reach its shard.
-        let others = (0..200).map(|_| text("in", "other").after(DAY));
-        let timer = text("out", "late").after(DAY).with_timer_id(&id);
+        // The relay places these before it sends the timer.
+        let others = numbered("out", 0..200_000);
+        let timer = text("out", "late").after(DAY).with_timer_id(id);
         let ack = v1::AckRequest {
             group: "g".into(),
             done: Vec::from_iter(received.deliveries[0].receipt),
-            produce: others.chain([timer]).collect(),
+            produce: vec![others, timer],
             ..Default::default()
         };
         let began = Instant::now();
         groups.ack(ack).await.unwrap();
         let may_have_given_up = began.elapsed() >= Duration::from_secs(2);
-        let outcome = client.cancel_timer("out", &id).await.unwrap();
+        let outcome = client.cancel_timer("out", id).await.unwrap();
         assert!(
             outcome == v1::CancelOutcome::Cancelled || may_have_given_up,
             "{outcome:?}"
