@@ -1990,6 +1990,7 @@ pub struct AckRequest {
     /// What was made of the records in `done`. They are finished and these are produced, once, or neither happens:
     /// if any receipt is refused, the whole call changes nothing. If all had been finished before, it succeeds
     /// with `repeated`, and produces nothing. `done` must name every record that it finishes, and be the only list.
+    /// After a refusal, release the refused receipts: what the consumer still holds of them stays leased until it does.
     #[prost(message, repeated, tag = "10")]
     pub produce: ::prost::alloc::vec::Vec<Write>,
     /// Answers to the requests in `done`. They are sent if the call settles any record.
@@ -2622,7 +2623,7 @@ pub mod group_service_client {
         }
         /// Settles leased records, and answers once that is on the disks of a majority. It is safe to send again.
         /// If a receipt is stale or foreign the call fails with LEASE_LOST, and the error's `refused` lists those
-        /// receipts: they changed nothing, and the others took effect.
+        /// records: nothing changed for them, and the others were settled, also within the same receipt.
         pub async fn ack(
             &mut self,
             request: impl tonic::IntoRequest<super::AckRequest>,
@@ -2883,7 +2884,7 @@ pub mod group_service_server {
         ) -> std::result::Result<tonic::Response<Self::SubscribeStream>, tonic::Status>;
         /// Settles leased records, and answers once that is on the disks of a majority. It is safe to send again.
         /// If a receipt is stale or foreign the call fails with LEASE_LOST, and the error's `refused` lists those
-        /// receipts: they changed nothing, and the others took effect.
+        /// records: nothing changed for them, and the others were settled, also within the same receipt.
         async fn ack(
             &self,
             request: tonic::Request<super::AckRequest>,

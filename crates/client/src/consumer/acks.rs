@@ -27,6 +27,8 @@ pub struct Acks {
     /// How many requests were ever started, and how many of them are answered.
     queued: u64,
     answered: u64,
+    /// The next answer is to a request that was put in between, and is not counted.
+    has_aside: bool,
     lost: Option<Error>,
     /// Why nothing more is sent.
     ended: Option<Error>,
@@ -138,17 +140,23 @@ impl Acks {
             Err(error) if error.reason() != ErrorReason::LeaseLost => return Err(error),
             Err(error) if !request.produce.is_empty() => {
                 let rest = outputs::without(request, error.refused());
+                // A refused receipt may be stale only in part, and its other records must come again.
+                let release = AckRequest {
+                    release: error.refused().to_vec(),
+                    ..AckRequest::default()
+                };
                 self.lost = Some(error);
-                if let Some(rest) = rest {
-                    self.unsent.push_front(rest);
-                    self.output_bytes = outputs::MOST_BYTES;
-                    return Ok(());
+                self.has_aside = rest.is_some();
+                for request in rest.into_iter().chain([release]) {
+                    self.unsent.push_front(request);
                 }
+                self.output_bytes = outputs::MOST_BYTES;
+                return Ok(());
             }
             Err(error) if !refuses_only_releases(&error, request) => self.lost = Some(error),
             _ => {}
         }
-        self.answered += 1;
+        self.answered += u64::from(!std::mem::take(&mut self.has_aside));
         Ok(())
     }
 

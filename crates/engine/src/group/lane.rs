@@ -130,9 +130,9 @@ impl Lane {
         firsts.into_iter().flatten().fold(u64::MAX, u64::min)
     }
 
-    /// The open records that nobody holds.
+    /// The open records that take room in the window. Those that wait for a retry have a bound of their own.
     pub fn waiting(&self, progress: &Progress) -> u64 {
-        progress.open.len() - self.leased.len()
+        progress.open.len() - self.leased.len() - self.delayed.len()
     }
 
     pub fn end(&self, progress: &Progress) -> u64 {

@@ -114,6 +114,13 @@ impl Group {
                 let message = format!("the group has {} consumers, the limit", limits::CONSUMERS);
                 return Err(Error::new(ErrorReason::LimitExceeded, message));
             }
+            None if self.is_name_too_many(&joining.name) => {
+                let message = format!(
+                    "the group keeps positions for {} names, the limit: delete those that are unused",
+                    limits::CONSUMERS
+                );
+                return Err(Error::new(ErrorReason::LimitExceeded, message));
+            }
             None => joining.id = self.ledger.next_member,
         }
         let id = joining.id;
@@ -126,6 +133,16 @@ impl Group {
         }
         self.hear(id);
         Ok(id)
+    }
+
+    /// Whether a broadcast group has no position for `name`, and no room for one.
+    fn is_name_too_many(&self, name: &str) -> bool {
+        if self.mode() != GroupMode::Broadcast || self.lanes.len() < limits::CONSUMERS {
+            return false;
+        }
+        let lanes = self.ledger.lanes.values();
+        let names: BTreeSet<&str> = lanes.map(|lane| lane.key.reader.as_str()).collect();
+        names.len() >= limits::CONSUMERS && !names.contains(name)
     }
 
     pub(super) fn seat(&mut self, id: MemberId) {

@@ -290,16 +290,28 @@ impl Group {
     pub(super) fn lose(&mut self, id: MemberId, tags: Vec<Run>, cause: &'static str) {
         let tags = self.live_among(tags);
         let followers = self.followers(&tags);
-        let fault = Fault::Lost {
-            was_alone: self.members[&id].held == 1,
-        };
-        let suspects = first_of(tags.iter().cloned(), SUSPECTS).collect();
-        self.fail_tags(
-            suspects,
-            LeaseEnd::Taken,
-            fault,
-            &Bytes::from_static(cause.as_bytes()),
-        );
+        let holds_one = self.members[&id].held == 1;
+        let (mut alone, mut together) = (Vec::new(), Vec::new());
+        let suspects = first_of(tags.iter().cloned(), SUSPECTS);
+        for (lease, run) in suspects.flat_map(|run| self.ledger.leases.held(run)) {
+            // A suspect was delivered by itself, whatever else its consumer has taken since.
+            let marks = &self.ledger.lanes[&lease.lane].marks;
+            let mark = lease
+                .offsets(run.clone())
+                .next()
+                .and_then(|first| marks.get(&first.start));
+            let was_suspect =
+                lease.tags.end - lease.tags.start == 1 && mark.is_some_and(|mark| mark.suspect);
+            if holds_one || was_suspect {
+                alone.push(run)
+            } else {
+                together.push(run)
+            }
+        }
+        let cause = Bytes::from_static(cause.as_bytes());
+        for (tags, was_alone) in [(alone, true), (together, false)] {
+            self.fail_tags(tags, LeaseEnd::Taken, Fault::Lost { was_alone }, &cause);
+        }
         self.return_tags([tags, followers].concat(), LeaseEnd::Taken);
     }
 

@@ -368,6 +368,38 @@ fn an_ephemeral_group_waits_only_for_a_consumer_that_the_broker_sent_away() {
 }
 
 #[test]
+fn lost_leases_reach_the_limit_however_many_a_receiver_holds() {
+    let mut world = World::new(
+        1,
+        GroupSettings {
+            max_attempts: Some(3),
+            ..settings(Shared)
+        },
+    );
+    world.produce(0, 0..2);
+    for _ in 0..3 {
+        while !world.receive("a", 10).is_empty() {}
+        world.pass(LEASE);
+    }
+    assert_eq!(
+        world.dead,
+        [0, 1].map(|offset| (0, offset, DeadReason::Attempts, 3))
+    );
+}
+
+#[test]
+fn more_failing_keys_than_the_window_holds_stall_no_others() {
+    let mut world = World::bounded(1, settings(Keyed), SMALL);
+    world.produce(0, 1..=500);
+    world.subscribe("a", 1);
+    for offset in 0..500 {
+        let got = world.read("a");
+        assert_eq!(offsets(&got), [offset]);
+        world.retry(got[0]);
+    }
+}
+
+#[test]
 fn each_broadcast_name_has_its_own_position() {
     let mut world = World::new(2, settings(Broadcast));
     world.produce(0, 0..3);
