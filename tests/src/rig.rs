@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use rustix::fs::{FallocateFlags, fallocate};
-use stratalog_client::Client;
+use stratalog_client::{Client, ClientOptions};
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{Cluster, Disk, Network, Node, Shim};
+use crate::{Cluster, Disk, Network, Node, PATIENCE, Shim};
 
 const DISK_BYTES: u64 = 256 << 20;
 /// Small, so that a short test seals, copies and frees many segments.
@@ -105,9 +105,14 @@ impl Rig {
         &self.runtime
     }
 
-    /// The Rust client, behind the proxies.
+    /// The Rust client, behind the proxies. It outwaits the outages of a round on a loaded machine.
     pub fn client(&self) -> Client {
-        let connecting = Client::connect(self.hosts.iter().map(|host| &host.client_proxy));
+        let options = ClientOptions {
+            timeout: PATIENCE * 2,
+            ..Default::default()
+        };
+        let addresses = self.hosts.iter().map(|host| &host.client_proxy);
+        let connecting = Client::connect_with(addresses, options);
         self.runtime.block_on(connecting).expect("a node answers")
     }
 

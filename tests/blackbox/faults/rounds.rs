@@ -5,6 +5,9 @@ use stratalog_tests::faults::Fault::{self, *};
 use stratalog_tests::faults::{Episode, Plan, Round, Settings};
 
 fn round(nodes: u32, episodes: &[&[Fault]]) {
+    // One is work enough for two cores.
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
     let episode = |faults: &&[Fault]| Episode {
         faults: faults.to_vec(),
         lasts: std::time::Duration::from_millis(1800),
@@ -13,7 +16,11 @@ fn round(nodes: u32, episodes: &[&[Fault]]) {
         seed: episodes[0][0] as u64,
         nodes,
         episodes: episodes.iter().map(episode).collect(),
-        settings: Settings::default(),
+        // Slow enough for debug builds.
+        settings: Settings {
+            pace_ms: 500,
+            ..Settings::default()
+        },
     };
     let report = match Round::new(plan) {
         Ok(round) => round.run(),

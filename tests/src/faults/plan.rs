@@ -91,6 +91,9 @@ pub struct Settings {
     /// How often in a round faults strike and are healed
     #[arg(long, default_value_t = 3)]
     pub episodes: usize,
+    /// The longest pause between the calls of one client
+    #[arg(long, value_name = "MS", default_value_t = 150)]
+    pub pace_ms: u64,
     /// Keep the history and the logs of rounds that pass, too
     #[arg(long)]
     pub keep: bool,
@@ -103,6 +106,7 @@ impl Default for Settings {
             faults: Fault::value_variants().to_vec(),
             workloads: Workload::value_variants().to_vec(),
             episodes: 3,
+            pace_ms: 150,
             keep: false,
         }
     }
@@ -121,6 +125,7 @@ impl fmt::Display for Settings {
                 format!(" --faults {faults}"),
                 format!(" --workloads {workloads}"),
                 format!(" --episodes {}", settings.episodes),
+                format!(" --pace-ms {}", settings.pace_ms),
             ]
         };
         let pairs = flags(self).into_iter().zip(flags(&Settings::default()));

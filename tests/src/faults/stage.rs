@@ -63,6 +63,7 @@ struct Shared {
     topics: Mutex<Vec<String>>,
     phase: Mutex<Phase>,
     clock_error: Duration,
+    pace_ms: u64,
 }
 
 impl Stage {
@@ -76,6 +77,7 @@ impl Stage {
             nodes: Mutex::default(),
             topics: Mutex::default(),
             phase: Mutex::new(Phase::Faults),
+            pace_ms: plan.settings.pace_ms,
         });
         let name = String::new();
         Self {
@@ -155,12 +157,13 @@ impl Stage {
 
     /// The pause between an actor's calls. Rounds mostly wait, so that many can run at once.
     pub async fn pace(&self) {
-        let longest = if self.phase() == Phase::Settling {
-            600
+        let slowdown = if self.phase() == Phase::Settling {
+            4
         } else {
-            150
+            1
         };
-        sleep(Duration::from_millis(self.rng().u64(10..longest))).await;
+        let pause = self.rng().u64(..=self.shared.pace_ms * slowdown);
+        sleep(Duration::from_millis(pause)).await;
     }
 
     /// How many tries to give a call. Some are given up at once, and leave their outcome unknown.

@@ -68,7 +68,8 @@ pub async fn prepare(
     consumers.spawn(consumer("subscriber").by_subscribing());
     consumers.spawn(consumer("consumer").by_client());
     Ok(async move {
-        let source = Source::new(stage.actor("client"), &topic);
+        let mut source = Source::new(stage.actor("client"), &topic);
+        source.holds_back = true;
         let writes = source.by_client().await?;
         let log = read_log(&stage, &topic).await?;
         let mut found = check::writes(&writes, &log);

@@ -30,7 +30,8 @@ pub async fn prepare(stage: Stage) -> Result<impl Future<Output = Findings>, Ano
         workers.spawn(by_client(stage.actor(format!("consumer-{step}")), step));
     }
     Ok(async move {
-        let source = Source::new(stage.actor("client"), &name(0));
+        let mut source = Source::new(stage.actor("client"), &name(0));
+        source.holds_back = true;
         let writes = source.by_client().await?;
         let input = read_log(&stage, &name(0)).await?;
         let mut found = check::writes(&writes, &input);

@@ -2,6 +2,7 @@
 //! in the order that it sent them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use stratalog_client::v1::produce_stream_response::Result as Answer;
@@ -25,6 +26,8 @@ pub struct Source {
     /// Instead of the topic.
     pub exchange: String,
     pub delay_level: u32,
+    /// The Rust client waits for its answers too, or on a loaded machine it would outrun consumers.
+    pub holds_back: bool,
     pub writes: Vec<Write>,
     sequence: u64,
 }
@@ -54,6 +57,7 @@ impl Source {
             topic: topic.into(),
             exchange: String::new(),
             delay_level: 0,
+            holds_back: false,
             writes: Vec::new(),
             sequence: 0,
         }
@@ -231,6 +235,11 @@ impl Source {
                     receipt,
                 )));
                 self.writes.push(write);
+            }
+            if self.holds_back {
+                // The receipts tell of failures.
+                let _ = tokio::time::timeout(Duration::from_secs(1), producer.flush()).await;
+                self.stage.pace().await;
             }
         }
         let settled = join_all(receipts).await.into_iter().flatten();
