@@ -194,8 +194,17 @@ impl Replica {
 
     /// On the leader: the nodes whose replicas vote, are up, and keep up.
     pub fn in_sync(&self) -> Vec<NodeId> {
-        let membership = self.membership();
-        let voters = membership.voter_ids();
+        // A new voter counts once its change is over: until then the old ones are still needed.
+        let committed = (self
+            .0
+            .raft
+            .metrics()
+            .borrow_watched()
+            .committed_membership_config)
+            .clone();
+        let configs = committed.membership().get_joint_config();
+        let is_settled = |voter: &Member| configs.iter().all(|voters| voters.contains(voter));
+        let voters = committed.voter_ids().filter(is_settled);
         let in_sync = voters.filter(|&voter| reconfigure::is_in_sync(self, voter));
         in_sync.map(|voter| voter.node).collect()
     }

@@ -37,6 +37,8 @@ pub fn unrest(rig: &Rig, members: &[u32]) -> Option<String> {
 /// fails while a replica is behind, moving or being repaired.
 pub fn read_replicas(rig: &Rig, client: &Client) -> Result<Vec<Replica>, Anomaly> {
     let wanted = rig.runtime().block_on(list_replicas(client))?;
+    // Followers hear of a log's last commit a second late, and serve nothing past it.
+    std::thread::sleep(std::time::Duration::from_millis(1200));
     let ids = rig.ids();
     for &one in &ids {
         ids.iter().for_each(|&other| rig.network.cut(one, other));
