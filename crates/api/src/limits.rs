@@ -94,7 +94,7 @@ pub const WRITES: usize = 1_000;
 /// gains headers if it is undeliverable, and all of them then go in one append.
 pub const HELD_RECORDS: u32 = 1_000_000;
 
-/// The longest pattern, and the longest routing key that a `topic` exchange takes.
+/// The longest routing key and the longest pattern. It bounds what matching a record can cost.
 pub const ROUTING_KEY_BYTES: usize = 255;
 
 /// The most bindings of one exchange.

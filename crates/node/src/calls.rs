@@ -88,6 +88,7 @@ methods! {
     56 => wire::ListHeldTransactions,
     57 => wire::TakeCheck,
     58 => wire::CountCheck,
+    59 => wire::AdmitHeldTimers,
 
     70 => wire::FindIds,
     71 => wire::Search,

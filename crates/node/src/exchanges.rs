@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use prost::Message;
 use stratalog_api::v1;
-use stratalog_api::{Batch, Error, limits};
+use stratalog_api::{Batch, Error, check_name, limits};
 use stratalog_engine::catalog::Catalog;
 use stratalog_engine::outbox::Parcel;
+use stratalog_engine::stored::TimerName;
 use stratalog_engine::stored::catalog_request::Kind;
 
 use crate::holding::parse_page_token;
@@ -95,13 +96,31 @@ impl Node {
         Ok(v1::DeleteExchangeResponse {})
     }
 
-    /// The id of the topic or the exchange that a call names, which owns timer ids.
-    pub(crate) async fn timer_owner(&self, topic: &str, exchange: &str) -> Result<u64, Error> {
-        if !names_exchange(topic, exchange)? {
-            return Ok(self.topic(topic).await?.id);
+    /// The timer that a call names. Its exchange need not exist any more.
+    pub(crate) async fn timer_name(
+        &self,
+        topic: &str,
+        exchange: &str,
+        id: String,
+    ) -> Result<TimerName, Error> {
+        let owner = match names_exchange(topic, exchange)? {
+            true => check_name("exchange", exchange).map(|()| 0)?,
+            false => self.topic(topic).await?.id,
+        };
+        let exchange = exchange.to_owned();
+        Ok(TimerName {
+            owner,
+            id,
+            exchange,
+        })
+    }
+
+    /// Fails if a call names an exchange that does not exist.
+    pub(crate) async fn check_exchange(&self, name: &str) -> Result<(), Error> {
+        if !name.is_empty() {
+            self.catalog_with(name).await?.require_exchange(name)?;
         }
-        let catalog = self.catalog_with(exchange).await?;
-        Ok(catalog.require_exchange(exchange)?.definition.id)
+        Ok(())
     }
 
     async fn catalog_with(&self, exchange: &str) -> Result<Arc<Catalog>, Error> {

@@ -121,7 +121,16 @@ async fn an_acknowledgement_that_is_repeated_or_refused_produces_nothing() {
         produce(&[], "out", "no input").await,
         Err(ErrorReason::InvalidArgument)
     );
+    let timer = text("out", "late").after(DAY).with_timer_id("taken");
+    client.schedule(timer.clone()).await.unwrap();
+    let sets_timer = v1::AckRequest {
+        done: receipts(&[0]),
+        produce: vec![timer],
+        ..Default::default()
+    };
+    assert_eq!(ack(sets_timer.clone()).await, Err(ErrorReason::TimerExists));
     assert_eq!(produce(&[0], "out", "first").await, Ok(1));
+    assert_eq!(ack(sets_timer).await, Ok(0));
     assert_eq!(produce(&[0], "out", "again").await, Ok(0));
     assert_eq!(
         produce(&[0, 1], "out", "half again").await,

@@ -150,10 +150,6 @@ async fn a_check_of_a_large_transaction_fits_a_stub() {
 async fn writes_keep_their_delays_and_timer_ids() {
     let cluster = Cluster::start(1);
     let client = with_topics(&cluster, &["t"]).await;
-    client
-        .schedule(text("t", "first").after(DAY).with_timer_id("taken"))
-        .await
-        .unwrap();
     let writes = vec![
         v1::Write {
             delay_level: 1,
@@ -176,6 +172,8 @@ async fn writes_keep_their_delays_and_timer_ids() {
         Ok(CancelOutcome::NotFound)
     );
 
+    let first = text("t", "first").after(DAY).with_timer_id("taken");
+    client.schedule(first).await.unwrap();
     client.commit("a").await.unwrap();
     assert_eq!(at_least(&client, "t", 1).await, ["level"]);
     assert_eq!(at_least(&client, "__undeliverable", 1).await, ["second"]);
@@ -285,4 +283,46 @@ async fn the_writes_of_one_call_share_its_limits() {
     )
     .await;
     assert!(values(&client, "t").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_pending_timer_id_is_refused_and_changes_nothing() {
+    let cluster = Cluster::start(1);
+    let client = with_topics(&cluster, &["t"]).await;
+    let timer = |id| text("t", "late").after(DAY).with_timer_id(id);
+    client.schedule(timer("taken")).await.unwrap();
+    for id in ["taken", "free"] {
+        let writes = vec![text("t", "now"), timer("free"), timer(id)];
+        let prepared = client.prepare(half("a", writes.clone())).await;
+        assert_refused(prepared, ErrorReason::TimerExists);
+        assert_refused(
+            client.produce_atomically(writes).await,
+            ErrorReason::TimerExists,
+        );
+    }
+    assert_refused(client.commit("a").await, ErrorReason::TransactionNotFound);
+    assert_eq!(
+        client.cancel_timer("t", "free").await,
+        Ok(CancelOutcome::NotFound)
+    );
+    assert!(values(&client, "t").await.is_empty());
+
+    // A request that is sent again meets its own timer, and is not refused for it.
+    let mut stub = v1::record_service_client::RecordServiceClient::connect(cluster.node(1).url())
+        .await
+        .unwrap();
+    let request = v1::ProduceRequest {
+        topic: "t".into(),
+        batch: text("t", "once").batch,
+        atomic: true,
+        more_writes: vec![timer("free")],
+        producer_id: "p".into(),
+        sequence: 1,
+        ..Default::default()
+    };
+    for _ in 0..2 {
+        stub.produce(request.clone()).await.unwrap();
+    }
+    assert_eq!(at_least(&client, "t", 1).await, ["once"]);
+    assert!(values(&client, "__undeliverable").await.is_empty());
 }

@@ -189,3 +189,23 @@ async fn a_publisher_keeps_its_order_and_fails_only_what_is_unroutable() {
     );
     assert_eq!(cluster.cli("consume a -n 10000").ok(), expected);
 }
+
+#[test]
+fn a_deleted_exchange_s_timers_can_be_listed_and_cancelled() {
+    let cluster = Cluster::start(1);
+    run(
+        &cluster,
+        "topic create t
+         exchange create e --type fanout
+         exchange bind e t
+         publish e late --delay 1h --timer-id reminder
+         exchange delete e --yes",
+    );
+    let listed = || cluster.cli("timer list e --exchange -o json");
+    assert!(listed().ok().contains("reminder"));
+    cluster.cli("timer cancel e reminder --exchange").ok();
+    listed().fails("there is no exchange");
+    cluster
+        .cli("timer cancel typo reminder --exchange")
+        .fails("there is no exchange");
+}

@@ -133,3 +133,15 @@ async fn many_callers_each_get_their_own_reply_while_nodes_fail() {
         604
     );
 }
+
+#[test]
+fn a_request_can_be_as_large_as_any_record() {
+    let cluster = Cluster::start(1);
+    cluster.cli("topic create t").ok();
+    let worker = cluster.cli("consume t -g g --exec 'wc -c' --reply -n 1");
+    let _worker = worker.spawn();
+    let bytes = stratalog_api::limits::RECORD_BYTES;
+    let request = cluster.cli("request t --timeout 2m");
+    let reply = request.stdin("x".repeat(bytes)).ok();
+    assert_eq!(reply.trim(), bytes.to_string());
+}

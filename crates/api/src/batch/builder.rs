@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::check::check_limits;
+use super::check::{check_limits, check_routing_key, is_reply_address};
 use super::wire::{self, bytes_size, number_size, put_bytes, put_number};
 use super::{Batch, RecordView};
 use crate::{Error, v1};
@@ -86,7 +86,13 @@ impl<'a> NewRecord<'a> {
             + self.headers.iter().map(header_bytes).sum::<usize>()
             + self.id.len()
             + self.routing_key.len();
-        check_limits(content_bytes, self.headers.len())
+        let mut headers = self.headers.iter();
+        let address =
+            headers.find(|header| is_reply_address(header.name.as_bytes(), &header.value));
+        let content_bytes = content_bytes - address.map_or(0, header_bytes);
+        let headers = self.headers.len() - usize::from(address.is_some());
+        check_routing_key(self.routing_key.len())
+            .and_then(|_| check_limits(content_bytes, headers))
             .map_err(|fault| fault.into_error("the record"))
     }
 

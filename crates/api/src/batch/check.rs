@@ -2,9 +2,9 @@
 
 use super::Traits;
 use super::wire::{self, take_field, take_record};
-use crate::Error;
-use crate::limits::{HEADERS, RECORD_BYTES};
+use crate::limits::{HEADERS, RECORD_BYTES, ROUTING_KEY_BYTES};
 use crate::v1::ErrorReason;
+use crate::{Error, REPLY_TO, REPLY_TO_BYTES};
 
 /// Room for the tags and lengths of a record at the limit. Anything beyond it is padding or
 /// unknown fields, and counts against the limit.
@@ -15,6 +15,7 @@ pub enum Fault {
     Malformed(&'static str),
     TooLarge(usize),
     TooManyHeaders(usize),
+    LongRoutingKey(usize),
 }
 
 impl Fault {
@@ -29,6 +30,10 @@ impl Fault {
             Self::TooManyHeaders(count) => (
                 ErrorReason::LimitExceeded,
                 format!("has {count} headers; the limit is {HEADERS}"),
+            ),
+            Self::LongRoutingKey(bytes) => (
+                ErrorReason::LimitExceeded,
+                format!("has a routing key of {bytes} bytes; the limit is {ROUTING_KEY_BYTES}"),
             ),
         };
         Error::new(reason, format!("{subject} {fault}"))
@@ -62,23 +67,45 @@ pub fn check_limits(content_bytes: usize, headers: usize) -> Result<(), Fault> {
     }
 }
 
+#[inline]
+pub fn check_routing_key(bytes: usize) -> Result<usize, Fault> {
+    match bytes {
+        0..=ROUTING_KEY_BYTES => Ok(bytes),
+        _ => Err(Fault::LongRoutingKey(bytes)),
+    }
+}
+
+/// The broker adds such a header to a request, so a record's first one counts towards no limit.
+#[inline]
+pub fn is_reply_address(name: &[u8], value: &[u8]) -> bool {
+    value.len() == REPLY_TO_BYTES && name == REPLY_TO.as_bytes()
+}
+
 #[inline(always)]
 fn check_record(mut fields: &[u8], traits: &mut Traits) -> Result<(), Fault> {
     let at_least = fields.len().saturating_sub(FRAMING_BYTES);
-    let (mut content_bytes, mut headers) = (0, 0);
+    let (mut content_bytes, mut headers, mut has_address) = (0, 0, false);
     while !fields.is_empty() {
         let field = take_field(&mut fields).ok_or(BAD_FIELD)?;
         content_bytes += match field.tag {
             wire::KEY | wire::VALUE => field.bytes.len(),
-            wire::HEADER => {
-                headers += 1;
-                check_header(field.bytes)?
-            }
+            wire::HEADER => match check_header(field.bytes)? {
+                (_, true) if !has_address => {
+                    has_address = true;
+                    0
+                }
+                (bytes, _) => {
+                    headers += 1;
+                    bytes
+                }
+            },
             wire::ID => {
                 traits.has_ids = true;
                 check_text(field.bytes, "its id is not UTF-8")?
             }
-            wire::ROUTING_KEY => check_text(field.bytes, "its routing key is not UTF-8")?,
+            wire::ROUTING_KEY => {
+                check_routing_key(check_text(field.bytes, "its routing key is not UTF-8")?)?
+            }
             wire::TIMESTAMP => 0,
             wire::TTL => {
                 traits.has_ttl = true;
@@ -90,17 +117,25 @@ fn check_record(mut fields: &[u8], traits: &mut Traits) -> Result<(), Fault> {
     check_limits(content_bytes.max(at_least), headers)
 }
 
-fn check_header(mut fields: &[u8]) -> Result<usize, Fault> {
-    let mut content_bytes = 0;
+/// A header's bytes, and whether it is a reply address and nothing more.
+fn check_header(mut fields: &[u8]) -> Result<(usize, bool), Fault> {
+    let (mut content_bytes, mut name, mut value) = (0, &[][..], &[][..]);
     while !fields.is_empty() {
         let field = take_field(&mut fields).ok_or(BAD_FIELD)?;
         content_bytes += match field.tag {
-            wire::HEADER_NAME => check_text(field.bytes, "a header's name is not UTF-8")?,
-            wire::HEADER_VALUE => field.bytes.len(),
+            wire::HEADER_NAME => {
+                name = field.bytes;
+                check_text(name, "a header's name is not UTF-8")?
+            }
+            wire::HEADER_VALUE => {
+                value = field.bytes;
+                value.len()
+            }
             other => check_unknown(other, wire::HEADER_VALUE)?,
         };
     }
-    Ok(content_bytes)
+    let is_address = is_reply_address(name, value) && content_bytes == name.len() + value.len();
+    Ok((content_bytes, is_address))
 }
 
 #[inline]

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use prost::Message;
 
 use super::*;
-use crate::limits::{HEADERS, RECORD_BYTES};
+use crate::limits::{HEADERS, RECORD_BYTES, ROUTING_KEY_BYTES};
 use crate::v1::ErrorReason;
 
 fn any_bytes(most: usize) -> impl Strategy<Value = Bytes> {
@@ -131,4 +131,43 @@ fn client_and_broker_draw_the_limits_at_the_same_place() {
         let refusal = checked.err().map(|error| error.reason());
         assert_eq!(refusal, (!passes).then_some(ErrorReason::LimitExceeded));
     }
+}
+
+/// Whether a record is within the limits, on which client and broker must agree.
+fn is_admitted(record: v1::Record) -> bool {
+    let by_client = NewRecord::from(&record).check().is_ok();
+    let by_broker = Batch::check(Batch::from_records(&[record]).into_field());
+    assert_eq!(by_client, by_broker.is_ok());
+    by_client
+}
+
+#[test]
+fn a_routing_key_is_too_short_to_make_matching_slow() {
+    let record = |bytes| v1::Record {
+        routing_key: ".".repeat(bytes),
+        ..Default::default()
+    };
+    assert!(is_admitted(record(ROUTING_KEY_BYTES)));
+    assert!(!is_admitted(record(ROUTING_KEY_BYTES + 1)));
+}
+
+#[test]
+fn one_reply_address_counts_towards_no_limit() {
+    let address = v1::Header {
+        name: crate::REPLY_TO.into(),
+        value: vec![b'0'; crate::REPLY_TO_BYTES].into(),
+    };
+    let record = |bytes, headers, addresses| v1::Record {
+        value: vec![0; bytes].into(),
+        headers: [
+            vec![v1::Header::default(); headers],
+            vec![address.clone(); addresses],
+        ]
+        .concat(),
+        ..Default::default()
+    };
+    assert!(is_admitted(record(RECORD_BYTES, HEADERS, 1)));
+    assert!(!is_admitted(record(RECORD_BYTES + 1, 0, 1)));
+    assert!(!is_admitted(record(RECORD_BYTES, 0, 2)));
+    assert!(!is_admitted(record(0, HEADERS, 2)));
 }

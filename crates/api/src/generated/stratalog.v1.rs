@@ -641,7 +641,7 @@ pub struct Record {
     /// A record with an id and no key is placed by its id.
     #[prost(string, tag = "5")]
     pub id: ::prost::alloc::string::String,
-    /// What exchanges and group filters match against.
+    /// What exchanges and group filters match against, of up to 255 bytes.
     #[prost(string, tag = "6")]
     pub routing_key: ::prost::alloc::string::String,
     /// How long the record is worth delivering to a group, from when it entered its topic.
@@ -765,7 +765,8 @@ pub struct Write {
     pub delay_ms: ::core::option::Option<u64>,
     #[prost(uint64, optional, tag = "6")]
     pub due_time_ms: ::core::option::Option<u64>,
-    /// If a timer with this id is pending when these records are released, they go to `__undeliverable`.
+    /// A pending id fails the call with `TIMER_EXISTS`. If another call takes the id after this one was
+    /// accepted and before its records are released, they go to `__undeliverable`.
     #[prost(string, tag = "7")]
     pub timer_id: ::prost::alloc::string::String,
     /// Instead of `topic`.
@@ -1356,7 +1357,7 @@ pub mod exchange_service_client {
                 .insert(GrpcMethod::new("stratalog.v1.ExchangeService", "Unbind"));
             self.inner.unary(req, path, codec).await
         }
-        /// Deletes an exchange and its bindings. Its topics stay, and its pending timers still fire.
+        /// Deletes an exchange and its bindings. Its topics stay, and its pending timers fire unless they are cancelled.
         pub async fn delete_exchange(
             &mut self,
             request: impl tonic::IntoRequest<super::DeleteExchangeRequest>,
@@ -1431,7 +1432,7 @@ pub mod exchange_service_server {
             &self,
             request: tonic::Request<super::UnbindRequest>,
         ) -> std::result::Result<tonic::Response<super::UnbindResponse>, tonic::Status>;
-        /// Deletes an exchange and its bindings. Its topics stay, and its pending timers still fire.
+        /// Deletes an exchange and its bindings. Its topics stay, and its pending timers fire unless they are cancelled.
         async fn delete_exchange(
             &self,
             request: tonic::Request<super::DeleteExchangeRequest>,

@@ -677,7 +677,7 @@ pub struct ScannedRun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum LeaseEnd {
-    /// The records stay open, and the consumer has nothing more to answer for: rejected, or deleted.
+    /// The records stay open, and the consumer has nothing more to answer for: rejected, or never sent.
     Unspecified = 0,
     Done = 1,
     GivenBack = 2,
@@ -753,11 +753,14 @@ pub struct Delayed {
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TimerName {
-    /// The id of the topic that the timer's id belongs to.
+    /// Its topic's id, or 0 if it has an exchange.
     #[prost(uint64, tag = "1")]
     pub owner: u64,
     #[prost(string, tag = "2")]
     pub id: ::prost::alloc::string::String,
+    /// By name, so that the timer can be found after its exchange is deleted.
+    #[prost(string, tag = "3")]
+    pub exchange: ::prost::alloc::string::String,
 }
 /// The outbox's part of a command's meta. The machine that embeds it owns all other fields.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -80,7 +80,8 @@ impl Group {
         let leases = self.lanes[&id].leases.iter();
         let leases = leases.filter_map(|&tag| self.ledger.leases.get(tag));
         let tags = leases.map(|lease| lease.tags_before(start)).collect();
-        self.return_tags(tags, LeaseEnd::Unspecified);
+        // Their receipts must not read as repeated, or an acknowledgement would drop its outputs unseen.
+        self.return_tags(tags, LeaseEnd::Taken);
         let deleted = self.ledger.lanes[&id].open.runs(0..start).collect();
         self.finish(id, deleted, true);
 

@@ -58,6 +58,19 @@ impl Parcel {
         self.routes.iter().map(bytes).sum()
     }
 
+    /// The most topics that one of its records goes to. It needs no batch.
+    pub(super) fn most_copies(&self) -> usize {
+        let (mut whole, mut picked) = (usize::from(!self.is_routed), Vec::new());
+        for route in &self.routes {
+            whole += usize::from(route.picks.is_empty());
+            for index in route.indexes() {
+                picked.resize(picked.len().max(index + 1), 0);
+                picked[index] += 1;
+            }
+        }
+        whole + picked.into_iter().max().unwrap_or(0)
+    }
+
     /// A parcel for each of its topics.
     pub fn spread(self) -> Vec<Parcel> {
         if !self.is_routed {
@@ -110,6 +123,7 @@ mod tests {
         let targets = topics.iter().zip([vec![0, 1, 3], vec![], vec![2]]);
         let parcel = Parcel::routed(&ExchangeDefinition::default(), batch.finish(), targets);
         assert_eq!(Vec::from_iter(parcel.topic_ids()), [7, 8, 9]);
+        assert_eq!(parcel.most_copies(), 2);
         let contents = |parcel: Parcel| {
             let batch = parcel.records();
             let values: Vec<_> = batch.records().map(|record| record.value()).collect();

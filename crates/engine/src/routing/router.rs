@@ -5,7 +5,7 @@ use stratalog_api::v1::{ErrorReason, ExchangeType};
 use stratalog_api::{Batch, Error, limits};
 
 use super::headers::HeaderRules;
-use super::patterns::{Patterns, Walk, check_length};
+use super::patterns::{Patterns, Walk};
 use crate::stored::Binding;
 
 /// What a copy of a record costs besides its bytes, so that empty records count too.
@@ -93,11 +93,7 @@ impl Router {
                     labels.copied().for_each(found);
                 }
                 Rules::Fanout => {}
-                Rules::Topic(patterns) => {
-                    let key = record.routing_key();
-                    check_length("a record's routing key", key)?;
-                    patterns.find(key, &mut walk, found);
-                }
+                Rules::Topic(patterns) => patterns.find(record.routing_key(), &mut walk, found),
                 Rules::Headers(rules) => rules.find(record, &mut pairs, found),
             }
             if bytes == bytes_before {

@@ -186,6 +186,19 @@ pub struct RelayHold {
     #[prost(bytes = "bytes", tag = "4")]
     pub batch: ::prost::bytes::Bytes,
 }
+/// Asks whether timers could be set now. It reserves nothing.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct AdmitHeldTimers {
+    #[prost(uint32, tag = "1")]
+    pub log: u32,
+    #[prost(message, repeated, tag = "2")]
+    pub timers: ::prost::alloc::vec::Vec<::stratalog_engine::stored::TimerName>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TimersAdmitted {
+    #[prost(message, optional, tag = "1")]
+    pub refusal: ::core::option::Option<::stratalog_api::v1::Error>,
+}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct CancelHeldTimer {
     #[prost(uint32, tag = "1")]
@@ -205,11 +218,9 @@ pub struct TimerPlace {
 pub struct ListHeldTimers {
     #[prost(uint32, tag = "1")]
     pub log: u32,
-    /// Only those of this topic; with `id`, only that one.
-    #[prost(uint64, optional, tag = "2")]
-    pub owner: ::core::option::Option<u64>,
-    #[prost(string, tag = "3")]
-    pub id: ::prost::alloc::string::String,
+    /// Only those of this topic or exchange; with an id, only that one.
+    #[prost(message, optional, tag = "2")]
+    pub only: ::core::option::Option<::stratalog_engine::stored::TimerName>,
     #[prost(message, optional, tag = "4")]
     pub from: ::core::option::Option<TimerPlace>,
     /// How many timers to look at.

@@ -298,7 +298,8 @@ impl Call for v1::AckRequest {
         };
         let message = format!(
             "{} of the receipts were refused, the first for tag {}: the lease ran out, was given back \
-             or taken back, or is not this consumer's; what is unfinished is delivered again",
+             or taken back, or is not this consumer's, or its record was deleted; what is unfinished \
+             and still stored is delivered again",
             acked.refused.len(),
             first.tag
         );

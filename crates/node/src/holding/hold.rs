@@ -98,7 +98,9 @@ impl Holdback {
                     write.timer_id = format!("{name}-{index}");
                 }
             }
-            defer(node.parcels_for(writes).await, &mut refusal)?
+            let parcels = defer(node.parcels_for(writes).await, &mut refusal)?;
+            refusal = refusal.or(node.refusal_of_timers(&parcels).await?);
+            parcels
         };
         let (delayed, topic, partition) = match wait {
             Some(wait) => {
@@ -237,6 +239,7 @@ impl Call for RelayHold {
                 }
                 node.check_room(self.log, self.batch.len())?;
                 let (now_ms, mut taken) = (node.now_ms(), HashSet::default());
+                // These were admitted, so none is refused, but an id may have been taken since.
                 let item = |delayed: Delayed| match &delayed.timer {
                     Some(timer)
                         if lead.index.check_timer(timer).is_err()

@@ -1,35 +1,74 @@
-//! Cancelling and listing timers.
+//! Admitting, cancelling and listing timers.
 
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 use futures_util::future::try_join_all;
 use stratalog_api::Error;
-use stratalog_api::v1::{self, CancelOutcome};
-use stratalog_engine::outbox::DueKey;
+use stratalog_api::v1::{self, CancelOutcome, ErrorReason};
+use stratalog_engine::outbox::{DueKey, Parcel};
 use stratalog_engine::stored::outbox_item::Role;
-use stratalog_engine::stored::{HeldOutcome, TimerName};
+use stratalog_engine::stored::{Delayed, HeldOutcome, TimerName};
 
-use super::{Holding, page_size, parse_page_token};
+use super::{Holding, Lead, page_size, parse_page_token};
 use crate::calls::Call;
 use crate::outbox::{HELD, check_id, items_at};
-use crate::wire::{CancelHeldTimer, HeldTimer, HeldTimers, ListHeldTimers, TimerPlace};
+use crate::wire::{
+    AdmitHeldTimers, CancelHeldTimer, HeldTimer, HeldTimers, ListHeldTimers, TimerPlace,
+    TimersAdmitted,
+};
 use crate::{Node, deadline, invalid};
 
 /// Orders the timers of all shards: a due time, a shard, and a tie within it.
 type Place = (u64, u64, u64);
 
 impl Node {
+    /// Why the timers that are wrapped in `parcels` could not be set now. An earlier try of the
+    /// same request may have set them, so the refusal stands only if none was stored.
+    pub(crate) async fn refusal_of_timers(
+        &self,
+        parcels: &[Parcel],
+    ) -> Result<Option<v1::Error>, Error> {
+        let wrapped = parcels.iter().filter(|parcel| parcel.wrapped);
+        let delayed =
+            wrapped.flat_map(|parcel| Delayed::unwrap_all(&parcel.batch).unwrap_or_default());
+        let timers: Vec<TimerName> = delayed.filter_map(|delayed| delayed.timer).collect();
+        if timers.is_empty() {
+            return Ok(None);
+        }
+        let mut seen = HashSet::default();
+        if let Some(twice) = timers.iter().find(|&timer| !seen.insert(timer)) {
+            let message = format!(
+                "two writes set the timer {:?}; give each its own id",
+                twice.id
+            );
+            return Ok(Some(Error::new(ErrorReason::TimerExists, message).into()));
+        }
+        let mut shards: BTreeMap<u32, Vec<TimerName>> = BTreeMap::new();
+        for timer in timers {
+            let log = self.held_log(&timer.id).await?;
+            shards.entry(log).or_default().push(timer);
+        }
+        let ask = |(log, timers)| self.ask_leader(log, deadline(), AdmitHeldTimers { log, timers });
+        let answers = try_join_all(shards.into_iter().map(ask)).await?;
+        Ok(answers.into_iter().find_map(|answer| answer.refusal))
+    }
+
     pub(crate) async fn cancel_timer(
         &self,
         request: v1::CancelTimerRequest,
     ) -> Result<v1::CancelTimerResponse, Error> {
         check_id("timer", &request.timer_id)?;
-        let owner = self.timer_owner(&request.topic, &request.exchange).await?;
         let log = self.held_log(&request.timer_id).await?;
-        let timer = Some(TimerName {
-            owner,
-            id: request.timer_id,
-        });
-        self.ask_leader(log, deadline(), CancelHeldTimer { log, timer })
-            .await
+        let timer = self.timer_name(&request.topic, &request.exchange, request.timer_id);
+        let timer = Some(timer.await?);
+        let answer = self
+            .ask_leader(log, deadline(), CancelHeldTimer { log, timer })
+            .await?;
+        if answer.outcome() == CancelOutcome::NotFound {
+            self.check_exchange(&request.exchange).await?;
+        }
+        Ok(answer)
     }
 
     pub(crate) async fn list_timers(
@@ -37,7 +76,7 @@ impl Node {
         request: v1::ListTimersRequest,
     ) -> Result<v1::ListTimersResponse, Error> {
         let [due_ms, first_shard, tie] = parse_page_token(&request.page_token)?;
-        let owner = match [&request.topic, &request.exchange, &request.timer_id].map(String::as_str)
+        let only = match [&request.topic, &request.exchange, &request.timer_id].map(String::as_str)
         {
             ["", "", ""] => None,
             ["", "", _] => {
@@ -45,7 +84,7 @@ impl Node {
                     "a timer id belongs to a topic or an exchange, so it needs one",
                 ));
             }
-            [topic, exchange, _] => Some(self.timer_owner(topic, exchange).await?),
+            [topic, exchange, id] => Some(self.timer_name(topic, exchange, id.to_owned()).await?),
         };
         let only_log = match request.timer_id.as_str() {
             "" => None,
@@ -61,15 +100,14 @@ impl Node {
                 tie: if shard == first_shard { tie as u32 } else { 0 },
             });
             // A filter may match few, and each page costs a round trip.
-            let limit = if owner.is_some() {
+            let limit = if only.is_some() {
                 limit.max(page_size(0))
             } else {
                 limit
             };
             let call = ListHeldTimers {
                 log,
-                owner,
-                id: request.timer_id.clone(),
+                only: only.clone(),
                 from,
                 limit,
             };
@@ -93,6 +131,9 @@ impl Node {
             .chain(found.get(limit as usize).map(|first| first.0))
             .min();
         found.retain(|(place, _)| next.is_none_or(|next| *place < next));
+        if found.is_empty() && next.is_none() && request.page_token.is_empty() {
+            self.check_exchange(&request.exchange).await?;
+        }
         Ok(v1::ListTimersResponse {
             timers: found.into_iter().map(|(_, timer)| timer).collect(),
             next_page_token: next.map_or_else(String::new, |(due, shard, tie)| {
@@ -105,6 +146,26 @@ impl Node {
     pub(super) async fn held_log(&self, id: &str) -> Result<u32, Error> {
         let (topic, shard) = self.held_shard(id.as_bytes()).await?;
         topic.log(shard)
+    }
+}
+
+impl Call for AdmitHeldTimers {
+    type Reply = TimersAdmitted;
+
+    async fn serve(self, node: Node) -> Result<TimersAdmitted, Error> {
+        let holding = node.machine::<Holding>(self.log)?;
+        let judge = |lead: &mut Lead| {
+            let mut timers = self.timers.iter();
+            let checked = timers.try_for_each(|timer| lead.index.check_timer(timer));
+            checked.and_then(|()| lead.index.check_room()).err()
+        };
+        // The timers are checked again when they arrive, so only a refusal has to be confirmed.
+        let refusal = match holding.with_lead(judge)? {
+            Some(_) => holding.decide(|lead| Ok(judge(lead))).await?,
+            None => None,
+        };
+        let refusal = refusal.map(Into::into);
+        Ok(TimersAdmitted { refusal })
     }
 }
 
@@ -138,12 +199,10 @@ impl Call for ListHeldTimers {
         let holding = node.machine::<Holding>(self.log)?;
         let TimerPlace { due_ms, tie } = self.from.unwrap_or_default();
         let listed = holding.decide(|lead| {
-            let pending: Vec<(DueKey, u64)> = match self.owner {
-                Some(owner) if !self.id.is_empty() => lead
-                    .index
-                    .pending_timer(&TimerName { owner, id: self.id })
-                    .into_iter()
-                    .collect(),
+            let pending: Vec<(DueKey, u64)> = match &self.only {
+                Some(only) if !only.id.is_empty() => {
+                    lead.index.pending_timer(only).into_iter().collect()
+                }
                 _ => lead
                     .index
                     .timers_from(DueKey { due_ms, tie }, self.limit as usize + 1),
@@ -164,7 +223,10 @@ impl Call for ListHeldTimers {
         {
             let size_bytes = item.record_bytes() as u64;
             if let Some(Role::Timer(name)) = item.role
-                && self.owner.is_none_or(|owner| owner == name.owner)
+                && self
+                    .only
+                    .as_ref()
+                    .is_none_or(|only| only.owner == name.owner && only.exchange == name.exchange)
             {
                 let (topic, exchange) = item.parcels[0].addressee();
                 let timer = v1::Timer {

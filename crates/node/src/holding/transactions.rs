@@ -52,6 +52,7 @@ impl Node {
         let mut refusal = None;
         let parcels = defer(self.parcels_for(request.writes).await, &mut refusal)?;
         defer(self.check_backlogs(&parcels).await, &mut refusal)?;
+        let refusal = refusal.or(self.refusal_of_timers(&parcels).await?);
         let transaction = HeldTransaction {
             id: id.clone(),
             producer_group: request.producer_group,

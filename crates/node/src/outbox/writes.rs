@@ -212,7 +212,10 @@ impl Node {
         let parcels = self.parcels_for(writes.to_vec()).await?;
         self.check_backlogs(&parcels).await?;
         self.check_room(log, write_bytes(writes))?;
-        Ok(parcels)
+        match self.refusal_of_timers(&parcels).await? {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(parcels),
+        }
     }
 
     /// A write that waits is wrapped, so that the relay takes it to the log that it waits in.
@@ -262,7 +265,8 @@ impl Node {
         wait: Wait,
         new_id: impl FnOnce() -> String,
     ) -> Result<(Delayed, Arc<Topic>, u32), Error> {
-        let owner = parcel.topic_id;
+        let (_, exchange) = parcel.addressee();
+        let owner = if parcel.is_routed { 0 } else { parcel.topic_id };
         let mut delayed = Delayed {
             parcels: vec![parcel],
             ..Delayed::default()
@@ -280,7 +284,11 @@ impl Node {
                 let id = if id.is_empty() { new_id() } else { id };
                 let (topic, shard) = self.held_shard(id.as_bytes()).await?;
                 (delayed.delay_ms, delayed.due_ms) = (delay_ms, due_ms);
-                delayed.timer = Some(TimerName { owner, id });
+                delayed.timer = Some(TimerName {
+                    owner,
+                    id,
+                    exchange,
+                });
                 Ok((delayed, topic, shard))
             }
         }

@@ -122,7 +122,7 @@ impl<'a> Member<'a> {
         match consumer.close().await {
             Err(error) if error.reason() == ErrorReason::LeaseLost => {
                 output::note(
-                    "some acknowledgements came too late, so the group gets those records again",
+                    "some acknowledgements came too late, so the group gets those records again unless they were deleted",
                 );
                 printed
             }

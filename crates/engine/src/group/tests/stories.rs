@@ -550,3 +550,20 @@ fn nothing_past_a_seal_goes_before_all_that_is_before_them() {
         assert_eq!(world.read("a").len(), 3);
     }
 }
+
+#[test]
+fn the_outputs_of_a_deleted_record_are_refused() {
+    let mut world = World::new(1, settings(GroupMode::Shared));
+    world.produce(0, [1, 2]);
+    let got = world.receive("c", 2);
+    world.partitions[0].0 = 1;
+    world.settle();
+    world.fail_over();
+    let producing = |got: Got| AckRequest {
+        done: vec![got.receipt()],
+        produce: vec![Default::default()],
+        ..AckRequest::default()
+    };
+    assert_eq!(world.ack(producing(got[0])).refused, [got[0].receipt()]);
+    assert_eq!(world.ack(producing(got[1])).response.settled, 1);
+}

@@ -27,7 +27,7 @@ use self::open::Open;
 use self::slots::{Fingerprint, Slot, Slots, State};
 use crate::stored::held_ending::Name;
 use crate::stored::outbox_item::Role;
-use crate::stored::{HeldDecision, HeldOutcome, OutboxItem};
+use crate::stored::{HeldDecision, HeldOutcome, OutboxItem, Parcel};
 
 /// About what an item takes in the log besides its records.
 const ITEM_BYTES: u64 = 128;
@@ -86,7 +86,8 @@ impl Held {
                 (fingerprint, state_after(ending.outcome()), ENDING_BYTES)
             }
         };
-        let slot = Slot::new(fingerprint, bytes);
+        let copies = item.parcels.iter().map(Parcel::most_copies).max();
+        let slot = Slot::new(fingerprint, bytes, copies.unwrap_or(1));
         let offset = self.slots.push(slot);
         self.usage.total += slot.weight();
         if state == State::Spent {

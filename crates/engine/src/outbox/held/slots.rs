@@ -11,10 +11,10 @@ const BLOCK_SLOTS: u64 = if cfg!(test) { 4 } else { 2048 };
 /// Ids are spread over many tables, so that none pauses the shard while it grows.
 const TABLES: usize = 256;
 
-const FINGERPRINT_BITS: u32 = 76;
+const FINGERPRINT_BITS: u32 = 72;
 
 /// Stands for an id. The hash is keyed anew in each process, so nobody can choose ids that collide,
-/// and with 25 million ids a lookup meets a false match once in 10^15.
+/// and with 25 million ids a lookup meets a false match once in 10^14.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Fingerprint(u128);
 
@@ -47,22 +47,23 @@ impl State {
     };
 }
 
-/// `| time: 43 bits | weight: 6 | state: 3 | fingerprint: 76 |`
+/// `| time: 43 bits | copies: 4 | weight: 6 | state: 3 | fingerprint: 72 |`
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Slot(u128);
 
 impl Slot {
-    /// `bytes` is rounded up to 2^n or 1.5 * 2^n.
-    pub fn new(fingerprint: Fingerprint, bytes: u64) -> Slot {
+    /// `bytes` is rounded up to 2^n or 1.5 * 2^n, and `copies` to 2^n, of at most 2^15.
+    pub fn new(fingerprint: Fingerprint, bytes: u64, copies: usize) -> Slot {
         let below = bytes.clamp(4, 1 << 30) - 1;
         let class = 2 * below.ilog2() + (below >> (below.ilog2() - 1) & 1) as u32;
-        Slot(u128::from(class) << (FINGERPRINT_BITS + 3) | fingerprint.0)
+        let doublings = copies.next_power_of_two().ilog2().min(15);
+        Slot(u128::from(doublings << 6 | class) << (FINGERPRINT_BITS + 3) | fingerprint.0)
     }
 
     #[must_use]
     pub fn with(self, state: State, time_ms: u64) -> Slot {
-        let kept = self.0 & ((1 << (FINGERPRINT_BITS + 9)) - 1) & !(7 << FINGERPRINT_BITS);
-        let time = u128::from(time_ms) << (FINGERPRINT_BITS + 9);
+        let kept = self.0 & ((1 << (FINGERPRINT_BITS + 13)) - 1) & !(7 << FINGERPRINT_BITS);
+        let time = u128::from(time_ms) << (FINGERPRINT_BITS + 13);
         Slot(time | (state as u128) << FINGERPRINT_BITS | kept)
     }
 
@@ -80,9 +81,14 @@ impl Slot {
         (3 + u64::from(class & 1)) << (class / 2 - 1)
     }
 
+    /// About how many bytes its records take once they are copied for all their topics.
+    pub fn released_weight(self) -> u64 {
+        self.weight() << ((self.0 >> (FINGERPRINT_BITS + 9)) as u32 & 15)
+    }
+
     /// When a timer is due, or when it or a transaction ended.
     pub fn time_ms(self) -> u64 {
-        (self.0 >> (FINGERPRINT_BITS + 9)) as u64
+        (self.0 >> (FINGERPRINT_BITS + 13)) as u64
     }
 }
 
@@ -149,7 +155,7 @@ impl Slots {
     }
 
     /// A timer's id has an owner, and a transaction's has none.
-    pub fn fingerprint(&self, owner: Option<u64>, id: &str) -> Fingerprint {
+    pub fn fingerprint(&self, owner: Option<(u64, &str)>, id: &str) -> Fingerprint {
         let half = |index: usize| u128::from(self.keys[index].hash_one((owner, id)));
         Fingerprint((half(0) << 64 | half(1)) & ((1 << FINGERPRINT_BITS) - 1))
     }
@@ -233,9 +239,11 @@ mod tests {
         let fingerprint = Fingerprint((1 << FINGERPRINT_BITS) - 1);
         for bytes in (4..200).chain([3 << 20, (16 << 20) + 1]) {
             for state in State::ALL {
-                let slot = Slot::new(fingerprint, bytes).with(State::RolledBack, (1 << 43) - 1);
+                let slot =
+                    Slot::new(fingerprint, bytes, 100_000).with(State::RolledBack, (1 << 43) - 1);
                 let slot = slot.with(state, 1_800_000_000_000);
                 assert_eq!((slot.fingerprint(), slot.state()), (fingerprint, state));
+                assert_eq!(slot.released_weight(), slot.weight() << 15);
                 assert_eq!(slot.time_ms(), 1_800_000_000_000);
                 assert!((bytes..bytes * 3 / 2).contains(&slot.weight()), "{bytes}");
             }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use fastrand::Rng;
 
 use super::*;
-use crate::stored::{HeldTransaction, Parcel, TimerName};
+use crate::stored::{HeldTransaction, Parcel, Route, TimerName};
 
 const MINUTE_MS: u64 = 60_000;
 const WINDOW_MS: u64 = 15 * MINUTE_MS;
@@ -117,6 +117,7 @@ fn timer(id: u32) -> TimerName {
     TimerName {
         owner: u64::from(id % 2),
         id: (id / 2).to_string(),
+        exchange: String::new(),
     }
 }
 
@@ -358,4 +359,44 @@ fn only_checks_that_reached_a_producer_count() {
     assert_eq!(shard.held.next_check_ms("shop"), None);
     assert!(shard.held.transactions_from(0).next().unwrap().1.is_stuck());
     assert_eq!((shard.decide("t", true), shard.released), (Ok(()), vec![1]));
+}
+
+#[test]
+fn a_firing_counts_the_copies_that_an_exchange_makes() {
+    for (topics, fired_together) in [(1, 4), (1_000, 1)] {
+        let mut shard = Shard::new();
+        let parcel = Parcel {
+            length: 1_000,
+            is_routed: true,
+            routes: vec![Route::default(); topics],
+            ..Parcel::default()
+        };
+        for id in 0..4 {
+            shard.append(Some(OutboxItem {
+                due_ms: shard.now_ms,
+                parcels: vec![parcel.clone()],
+                role: Some(Role::Timer(timer(id))),
+            }));
+        }
+        let firing = shard.held.fire(shard.now_ms).unwrap();
+        assert_eq!(firing.releases().len(), fired_together);
+        shard.fire();
+        assert_eq!(shard.released.len(), 4);
+    }
+}
+
+#[test]
+fn the_passes_of_a_listing_do_not_grow_with_its_pages() {
+    let (mut rng, mut shard) = (Rng::with_seed(1), Shard::new());
+    for id in 0..6_400 {
+        shard.hold(Role::Timer(timer(id)), rng.u64(1..1_000), id);
+    }
+    let (mut listed, mut first) = (0, Some(DueKey::default()));
+    while let Some(from) = first {
+        let page = shard.held.timers_from(from, 3);
+        listed += page.len().min(2);
+        first = page.get(2).map(|&(key, _)| key);
+    }
+    assert_eq!(listed, 6_400);
+    assert!(shard.held.due.passes <= 64, "{}", shard.held.due.passes);
 }

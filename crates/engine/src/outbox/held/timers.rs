@@ -7,12 +7,13 @@ use super::slots::{Fingerprint, State};
 use super::{DueKey, Held, outcome_of};
 use crate::stored::{HeldOutcome, OutboxItem, TimerName};
 
-/// One item fires further timers until they weigh this much: the relay takes an item whole.
+/// One item fires further timers until their copies weigh this much: the relay takes an item whole.
 const FIRING_BYTES: u64 = 1 << 20;
 
 impl Held {
     pub(super) fn timer_fingerprint(&self, name: &TimerName) -> Fingerprint {
-        self.slots.fingerprint(Some(name.owner), &name.id)
+        self.slots
+            .fingerprint(Some((name.owner, &name.exchange)), &name.id)
     }
 
     /// A pending timer's place in the order, and its offset.
@@ -45,8 +46,8 @@ impl Held {
     }
 
     /// Up to `count` pending timers and their offsets, in the order they fall due.
-    pub fn timers_from(&self, first: DueKey, count: usize) -> Vec<(DueKey, u64)> {
-        let keys = self.due.from(first, count, &self.slots).into_iter();
+    pub fn timers_from(&mut self, first: DueKey, count: usize) -> Vec<(DueKey, u64)> {
+        let keys = self.due.page(first, count, &self.slots).into_iter();
         keys.map(|key| (key, self.slots.widen(key.tie))).collect()
     }
 
@@ -62,7 +63,7 @@ impl Held {
                 break;
             }
             let offset = self.slots.widen(key.tie);
-            bytes += self.slots.get(offset).weight();
+            bytes += self.slots.get(offset).released_weight();
             offsets.push(offset);
         }
         (!offsets.is_empty()).then(|| OutboxItem::decision(HeldOutcome::Fired, offsets))
