@@ -54,6 +54,7 @@ methods! {
     2 => wire::Revision,
     3 => wire::AskLoad,
     4 => wire::Inspect,
+    5 => wire::AskRemoved,
 
     10 => wire::Append,
     11 => wire::RelayAppend,

@@ -9,15 +9,16 @@ use stratalog_api::v1::{self, ErrorReason};
 use stratalog_engine::stored::catalog_request::Kind;
 use stratalog_engine::stored::{NodeRole, SetRole};
 use stratalog_raft::{LogNumber, NodeId};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::calls::Call;
 use crate::partition::Partition;
-use crate::wire::{AskLoad, Inspect, InspectedLog, Inspection, Load};
+use crate::wire::{AskLoad, AskRemoved, Inspect, InspectedLog, Inspection, Load, Removed};
 use crate::{Node, catalog};
 
 /// A description leaves out a node that takes longer than this.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const ASK_REMOVED_EVERY: Duration = Duration::from_secs(2);
 const PROBLEMS_SHOWN: usize = 20;
 
 impl Node {
@@ -162,6 +163,31 @@ impl Call for Inspect {
         };
         let logs = self.logs.into_iter().map(inspect).collect();
         Ok(Inspection { logs })
+    }
+}
+
+/// Stops this node once it is removed. Its own catalog may never say so, since a leader sends
+/// nothing more to a member that it has dropped.
+pub(crate) async fn stop_once_removed(node: Node) {
+    let ask = AskRemoved {
+        node: node.id,
+        incarnation: node.incarnation,
+    };
+    loop {
+        sleep(ASK_REMOVED_EVERY).await;
+        let answer = timeout(ANSWER_TIMEOUT, node.call_leader(catalog::LOG, ask)).await;
+        if let Ok(Ok(Removed { removed: true })) = answer {
+            return node.fail(format!("node {} was removed from the cluster", node.id));
+        }
+    }
+}
+
+impl Call for AskRemoved {
+    type Reply = Removed;
+
+    async fn serve(self, node: Node) -> Result<Removed, Error> {
+        let removed = node.catalog().was_removed(self.node, self.incarnation);
+        Ok(Removed { removed })
     }
 }
 

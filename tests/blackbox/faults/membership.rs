@@ -82,7 +82,7 @@ fn a_node_of_another_cluster_is_refused_and_harms_neither() {
 
 #[test]
 fn draining_and_removing_a_node_fail_no_call() {
-    let mut rig = Rig::start(4);
+    let rig = Rig::start(4);
     let load = Load::start(&rig);
     rig.cluster.cli("cluster drain 2").ok();
     let drained = rig.cluster.cli("topic describe load").json();
@@ -100,10 +100,19 @@ fn draining_and_removing_a_node_fail_no_call() {
     rig.cluster.cli("cluster remove-node 1 --yes").ok();
     let stored = load.finish(&rig);
     assert_eq!(replicated_records(&rig, &[2, 3, 4]), stored);
+}
 
-    // It learns of its removal at once, or else when it next starts.
-    let removed = rig.cluster.node_mut(1);
-    removed.kill();
+#[test]
+fn a_node_that_was_removed_while_it_was_away_stops_and_stays_out() {
+    let mut rig = Rig::start(4);
+    settle(&rig, &[1, 2, 3, 4]);
+    (1..=3).for_each(|id| rig.network.cut(id, 4));
+    rig.cluster.node(1).cli("cluster remove-node 4 --yes").ok();
+    settle(&rig, &[1, 2, 3]);
+    (1..=3).for_each(|id| rig.network.reset(id, 4));
+    rig.network.heal();
+    let removed = rig.cluster.node_mut(4);
+    removed.wait().fails("was removed");
     removed.serve_command().fails("was removed");
 }
 

@@ -486,6 +486,19 @@ pub struct InspectedLog {
     #[prost(message, repeated, tag = "6")]
     pub pins: ::prost::alloc::vec::Vec<::stratalog_engine::stored::Pin>,
 }
+/// Whether this node, with this data directory, was taken out of the cluster.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AskRemoved {
+    #[prost(uint32, tag = "1")]
+    pub node: u32,
+    #[prost(uint32, tag = "2")]
+    pub incarnation: u32,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Removed {
+    #[prost(bool, tag = "1")]
+    pub removed: bool,
+}
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct AskLoad {}
 /// What a node holds and does.

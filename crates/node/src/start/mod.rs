@@ -306,6 +306,7 @@ async fn take_up_work(node: &Node, config: &Config, own: &Identity) -> Result<()
     node.spawn(reconciler.run());
     node.spawn(reconcile::report_moves(node.clone()));
     node.spawn(reconcile::report_faults(node.clone()));
+    node.spawn(crate::cluster::stop_once_removed(node.clone()));
     node.spawn(retention::enforce(node.clone()));
     node.spawn(group::keep_view(node.clone()));
     node.host.open_for_leadership();
