@@ -142,8 +142,13 @@ impl RaftLogStorage<Types> for LogStore {
         let bytes: usize = frames.iter().map(Frame::encoded_len).sum();
         self.0.unsaved_bytes.fetch_add(bytes as u64, Relaxed);
         let done = |result: Result<(), _>| flushed.io_completed(result.map_err(io::Error::other));
+        let last = frames.last().map(|frame| frame.id);
         self.0.log.append(frames, Box::new(done));
-        Ok(())
+        // Raft would apply a committed range before it hears of the refusal, and not see it is short.
+        match last.is_none() || last == self.0.log.last() {
+            true => Ok(()),
+            false => Err(io::Error::other("the store takes no more entries")),
+        }
     }
 
     async fn truncate_after(&mut self, last: Option<RaftId>) -> io::Result<()> {

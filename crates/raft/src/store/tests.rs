@@ -75,3 +75,16 @@ async fn a_late_save_leaves_an_installed_state_alone() {
     assert_eq!(storage.log.saved_state().unwrap().unwrap().0, new);
     store.close();
 }
+
+#[tokio::test]
+async fn an_append_that_the_store_refuses_fails_at_once() {
+    use openraft::entry::RaftEntry;
+    use openraft::storage::{IOFlushed, RaftLogStorage};
+
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path(), Options::default()).unwrap();
+    let mut log = LogStore(Storage::new(store.log(LogId(1)), Arc::new(Stateless)));
+    store.close();
+    let entry = crate::types::Entry::new_blank(crate::types::raft_id(Default::default()));
+    assert!(log.append([entry], IOFlushed::noop()).await.is_err());
+}
