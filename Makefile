@@ -1,4 +1,4 @@
-.PHONY: run build install test soak lint lint-proto lint-python python-stubs proto bench bench-quick test-rabbitmq image-root test-compose
+.PHONY: test-console test-alerts run build install test soak lint lint-proto lint-python python-stubs proto bench bench-quick test-rabbitmq image-root test-compose
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
@@ -18,6 +18,18 @@ install:
 test:
 	cargo build --workspace --locked --bins --tests
 	STRATALOG_TEST_BINARY=$(TARGET)/debug/stratalog cargo test --workspace --locked --no-fail-fast
+
+# The console's linter, and its pages in Chromium. It needs Node 20 and chromium.
+test-console:
+	cargo build --workspace --locked --bins --tests
+	npm ci --prefix tests/console --no-audit --no-fund
+	tests/console/node_modules/.bin/biome ci --error-on-warnings
+	STRATALOG_TEST_BINARY=$(TARGET)/debug/stratalog node --test tests/console/console.test.js
+
+# It needs promtool.
+test-alerts:
+	promtool check rules deploy/alerts.yml
+	promtool test rules tests/alerts.test.yml
 
 # Many rounds of the fault suite, as root; see docs/testing.md. For example: make soak SOAK='--faults kill,cut'
 soak:

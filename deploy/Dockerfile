@@ -7,9 +7,10 @@ FROM scratch AS empty
 ENV PATH=/bin \
     STRATALOG_DATA_DIR=/data \
     STRATALOG_LISTEN=0.0.0.0:7420 \
+    STRATALOG_HTTP_LISTEN=0.0.0.0:7421 \
     STRATALOG_PEER_LISTEN=0.0.0.0:7422
 USER 65532:65532
-EXPOSE 7420 7422
+EXPOSE 7420 7421 7422
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["stratalog", "cluster", "health", "--timeout", "3s"]
 ENTRYPOINT ["stratalog"]
 CMD ["serve"]

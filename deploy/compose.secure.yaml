@@ -55,7 +55,7 @@ services:
       <<: *settings
       STRATALOG_NODE_ID: 1
       STRATALOG_ADVERTISE: ${STRATALOG_HOST:-127.0.0.1}:7420
-    ports: ["${STRATALOG_BIND:-127.0.0.1}:7420:7420"]
+    ports: ["${STRATALOG_BIND:-127.0.0.1}:7420:7420", "${STRATALOG_BIND:-127.0.0.1}:7421:7421"]
     volumes: ["node-1:/data", "secrets-1:/secrets/node:ro"]
   node-2:
     <<: *node
@@ -63,7 +63,7 @@ services:
       <<: *settings
       STRATALOG_NODE_ID: 2
       STRATALOG_ADVERTISE: ${STRATALOG_HOST:-127.0.0.1}:7430
-    ports: ["${STRATALOG_BIND:-127.0.0.1}:7430:7420"]
+    ports: ["${STRATALOG_BIND:-127.0.0.1}:7430:7420", "${STRATALOG_BIND:-127.0.0.1}:7431:7421"]
     volumes: ["node-2:/data", "secrets-2:/secrets/node:ro"]
   node-3:
     <<: *node
@@ -71,7 +71,7 @@ services:
       <<: *settings
       STRATALOG_NODE_ID: 3
       STRATALOG_ADVERTISE: ${STRATALOG_HOST:-127.0.0.1}:7440
-    ports: ["${STRATALOG_BIND:-127.0.0.1}:7440:7420"]
+    ports: ["${STRATALOG_BIND:-127.0.0.1}:7440:7420", "${STRATALOG_BIND:-127.0.0.1}:7441:7421"]
     volumes: ["node-3:/data", "secrets-3:/secrets/node:ro"]
 
 volumes:

@@ -1,4 +1,4 @@
-# Three nodes, for this host only: clients use 127.0.0.1:7420, :7430 or :7440.
+# Three nodes, for this host only: clients use 127.0.0.1:7420, :7430 or :7440. Each has its console on the next port.
 name: stratalog
 
 x-node: &node
@@ -25,7 +25,7 @@ services:
       <<: *settings
       STRATALOG_NODE_ID: 1
       STRATALOG_ADVERTISE: 127.0.0.1:7420
-    ports: ["127.0.0.1:7420:7420"]
+    ports: ["127.0.0.1:7420:7420", "127.0.0.1:7421:7421"]
     volumes: ["node-1:/data"]
   node-2:
     <<: *node
@@ -33,7 +33,7 @@ services:
       <<: *settings
       STRATALOG_NODE_ID: 2
       STRATALOG_ADVERTISE: 127.0.0.1:7430
-    ports: ["127.0.0.1:7430:7420"]
+    ports: ["127.0.0.1:7430:7420", "127.0.0.1:7431:7421"]
     volumes: ["node-2:/data"]
   node-3:
     <<: *node
@@ -41,7 +41,7 @@ services:
       <<: *settings
       STRATALOG_NODE_ID: 3
       STRATALOG_ADVERTISE: 127.0.0.1:7440
-    ports: ["127.0.0.1:7440:7420"]
+    ports: ["127.0.0.1:7440:7420", "127.0.0.1:7441:7421"]
     volumes: ["node-3:/data"]
 
 volumes:

@@ -10,6 +10,7 @@ mod cli_topics;
 mod crashes;
 mod faults;
 mod groups;
+mod monitoring;
 mod outbox;
 mod readme;
 mod routing;

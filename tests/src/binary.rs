@@ -51,5 +51,7 @@ pub(crate) fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
             command.env_remove(name);
         }
     }
+    // No test takes the console's port from a broker of the developer's.
+    command.env("STRATALOG_HTTP_LISTEN", "127.0.0.1:0");
     command
 }

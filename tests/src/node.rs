@@ -52,6 +52,14 @@ impl Node {
         format!("http://{}", self.client_port)
     }
 
+    /// Where it said that its console is, with no slash at the end.
+    #[track_caller]
+    pub fn console_url(&self) -> String {
+        let printed = self.process.as_ref().expect("the node is started").stdout();
+        let url = printed.split_whitespace().find(|word| word.contains("://"));
+        url.expect("the node has a console").to_owned()
+    }
+
     /// Where it listens for other nodes.
     pub fn peer_address(&self) -> String {
         self.peer_port.to_string()

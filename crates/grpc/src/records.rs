@@ -108,10 +108,13 @@ impl Front {
                 Some(Err(status)) => break status,
                 None => break self.stopping().into(),
             };
+            let (counter, began) = (caller.clone(), std::time::Instant::now());
             let answer = session.submit(request).await;
             let account = requests.account().clone();
             unanswered.spawn(async move {
-                let result = Some(match answer.await {
+                let answer = answer.await;
+                counter.count_call("ProduceStream", began, answer.as_ref().err());
+                let result = Some(match answer {
                     Ok(response) => Outcome::Response(response),
                     Err(error) => Outcome::Error(error.into()),
                 });

@@ -195,9 +195,15 @@ impl Call for AskLoad {
     type Reply = Load;
 
     async fn serve(self, node: Node) -> Result<Load, Error> {
-        let catalog = node.catalog();
+        Ok(node.load())
+    }
+}
+
+impl Node {
+    pub(crate) fn load(&self) -> Load {
+        let catalog = self.catalog();
         let mut load = Load::default();
-        for replica in node.host.replicas() {
+        for replica in self.host.replicas() {
             load.replicas += 1;
             load.size_bytes += replica.records().size();
             if replica.leads() {
@@ -209,15 +215,15 @@ impl Call for AskLoad {
             }
         }
         load.problems
-            .extend(node.mesh().is_full().then(|| "its disk is full".into()));
+            .extend(self.mesh().is_full().then(|| "its disk is full".into()));
         let lost = catalog.placements().filter_map(|placement| {
             let (log, nodes) = (placement.log, catalog.lost_disks(placement)?);
-            let is_lost_here = nodes.contains(&node.id) && node.mesh().leader(log).is_none();
+            let is_lost_here = nodes.contains(&self.id) && self.mesh().leader(log).is_none();
             Some(log).zip(is_lost_here.then(|| catalog.explain_loss(log))?)
         });
-        let faults = node.faults().into_iter().chain(lost).take(PROBLEMS_SHOWN);
+        let faults = self.faults().into_iter().chain(lost).take(PROBLEMS_SHOWN);
         (load.problems)
             .extend(faults.map(|(log, fault)| format!("{}: {fault}", catalog.name_of(log))));
-        Ok(load)
+        load
     }
 }

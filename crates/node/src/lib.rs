@@ -17,6 +17,7 @@ mod governor;
 mod group;
 mod holding;
 mod machines;
+mod metrics;
 mod outbox;
 mod partition;
 mod produce;
@@ -45,6 +46,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use access::{Caller, Operation, ProduceStream, TokenHash, new_secret};
+pub use metrics::TopicSums;
 pub use start::{Config, StartError};
 pub use stopped::Stopped;
 
@@ -62,6 +64,7 @@ pub struct Core {
     host: Arc<Host>,
     catalog: Arc<catalog::CatalogMachine>,
     machines: machines::Machines,
+    metrics: metrics::Metrics,
     moves: partition::Moves,
     remainders: partition::Remainders,
     frames: group::FrameCache,

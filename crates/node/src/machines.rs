@@ -41,7 +41,7 @@ pub(crate) fn create(
 ) -> Result<Arc<dyn Hosted>, String> {
     let log = topic.placements[partition as usize].log;
     match topic.kind() {
-        TopicKind::Records => Ok(Partition::new(node.clone(), log, partition)),
+        TopicKind::Records => Ok(Partition::new(node.clone(), topic.id, log, partition)),
         TopicKind::Delay => Ok(Holding::level(node.clone(), log)),
         TopicKind::Held => Ok(Holding::shard(node.clone(), log)),
         TopicKind::Groups => Ok(Shard::new(node.clone(), log, partition)),

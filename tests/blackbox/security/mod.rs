@@ -1,5 +1,6 @@
 //! TLS, tokens and grants, on clusters that `stratalog security init` has set up.
 
+mod console;
 mod indirect;
 mod methods;
 mod revocation;

@@ -16,7 +16,44 @@ const BLOCKERS: usize = 100;
 /// How many lines of one kind of stall are worth reading.
 const STALLS: usize = 10;
 
+/// A group's figures, for metrics.
+#[derive(Default)]
+pub struct Vitals {
+    pub lag: u64,
+    pub leased: u64,
+    pub retrying: u64,
+    pub consumers: usize,
+    pub dead_lettered: u64,
+    pub lost: u64,
+    pub is_paused: bool,
+    pub is_ephemeral: bool,
+    /// The earliest unfinished offset of each partition that has one.
+    pub waiting: BTreeMap<Source, u64>,
+}
+
 impl Group {
+    pub fn vitals(&self) -> Vitals {
+        let mut vitals = Vitals {
+            lag: self.lag(),
+            consumers: self.members.len(),
+            dead_lettered: self.ledger.dead_lettered,
+            lost: self.ledger.lost,
+            is_paused: self.ledger.settings.paused(),
+            is_ephemeral: self.ledger.definition.ephemeral,
+            ..Vitals::default()
+        };
+        for (id, progress) in &self.ledger.lanes {
+            let lane = &self.lanes[id];
+            vitals.leased += lane.leased.len();
+            vitals.retrying += lane.delayed.len();
+            if !progress.is_redrive() && lane.lag(progress) > 0 {
+                let earliest = vitals.waiting.entry(progress.source()).or_insert(u64::MAX);
+                *earliest = progress.floor().min(*earliest);
+            }
+        }
+        vitals
+    }
+
     /// For each reader, its lanes and how many of their records it has yet to handle.
     pub(super) fn backlogs(&self) -> BTreeMap<String, Vec<(LaneId, u64)>> {
         let mut backlogs: BTreeMap<String, Vec<_>> = BTreeMap::new();

@@ -41,6 +41,7 @@ use stratalog_api::v1::{Filter, GroupMode};
 pub use admin::Target;
 pub use cursor::ScanTicket;
 pub use dead_letter::{Death, Origin, is_dead_letter};
+pub use describe::Vitals;
 pub use keys::key_hash;
 pub use ledger::Ledger;
 pub use members::Standing;

@@ -13,6 +13,7 @@ mod writes;
 
 use std::future::Future;
 use std::sync::Arc;
+use std::time::Instant;
 
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
@@ -56,7 +57,19 @@ impl Node {
 
 impl Caller {
     /// Runs an operation, if the caller may, and answers with what the caller may see of its result.
-    pub async fn call<O: Operation>(&self, mut request: O) -> Result<O::Response, Error> {
+    pub async fn call<O: Operation>(&self, request: O) -> Result<O::Response, Error> {
+        let began = Instant::now();
+        let outcome = self.judge_and_run(request).await;
+        self.count_call(O::NAME, began, outcome.as_ref().err());
+        outcome
+    }
+
+    /// Counts in the metrics a call that has just ended. [`Caller::call`] counts its own.
+    pub fn count_call(&self, method: &'static str, began: Instant, failure: Option<&Error>) {
+        self.node.count_call(method, began, failure);
+    }
+
+    async fn judge_and_run<O: Operation>(&self, mut request: O) -> Result<O::Response, Error> {
         let permit = match O::NEEDS_MAJORITY {
             true => self.permit().await?,
             false => self.permit_in(&self.node.catalog())?,
@@ -81,9 +94,10 @@ impl Caller {
         self.rights().map(drop)
     }
 
-    /// For what a front end shows of the whole cluster by itself, such as metrics.
-    pub fn require_operator(&self) -> Result<(), Error> {
-        self.rights()?.require_operator()
+    /// This node's metrics, in Prometheus's text format. They name every topic and group.
+    pub async fn metrics(&self) -> Result<String, Error> {
+        self.rights()?.require_operator()?;
+        Ok(self.node.scrape().await)
     }
 
     /// Resolves, with the refusal, once the caller's token no longer counts.

@@ -17,6 +17,8 @@ use super::writes::addressee;
 pub trait Guarded: Send + Sized {
     type Response: Send;
 
+    /// The name of the request's type, for metrics.
+    const NAME: &'static str;
     /// It can wait long, so a revocation ends it.
     const WAITS: bool = false;
     /// Without this, a node that is starting judges it by the tokens that it knew before.
@@ -44,6 +46,7 @@ macro_rules! operations {
         #[allow(unused_variables)]
         impl Guarded for $kind {
             type Response = $answer;
+            const NAME: &'static str = stringify!($kind);
             $(const $flag: bool = $value;)*
 
             async fn authorize(&mut self, $permit: &Permit<'_>) -> Result<(), Error> {

@@ -64,6 +64,8 @@ pub(super) struct Live {
     pub pinned: Pinned,
     pub scans: usize,
     pub is_burying: bool,
+    /// Records that `Ack` has settled in this spell, for metrics.
+    pub settled: u64,
 }
 
 impl Drop for Live {
@@ -141,6 +143,7 @@ impl Leader {
             parcels: Vec::new(),
             scans: 0,
             is_burying: false,
+            settled: 0,
         };
         state.groups.insert(id, live);
         self.link(state, id);

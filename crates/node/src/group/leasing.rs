@@ -271,6 +271,7 @@ impl Call for v1::AckRequest {
                 Err(refusal) => return live.group.judge_producing(&self)?.ok_or(refusal),
             };
             let acked = live.group.ack(&self);
+            live.settled += acked.as_ref().map_or(0, |acked| acked.response.settled);
             if acked.as_ref().is_ok_and(|acked| acked.response.settled > 0) {
                 live.parcels.append(&mut parcels);
                 live.parcels.extend(replies.clone());

@@ -13,6 +13,7 @@ mod frames;
 mod leader;
 mod leasing;
 mod pins;
+mod readings;
 mod scan;
 mod shard;
 mod subscription;
@@ -29,6 +30,7 @@ use stratalog_engine::stored::Topic;
 use stratalog_raft::LogNumber;
 
 pub(crate) use frames::FrameCache;
+pub(crate) use readings::{GroupReading, Heads};
 pub(crate) use shard::Shard;
 pub(crate) use view::{View, keep_view};
 

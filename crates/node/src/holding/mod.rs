@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
-use stratalog_engine::outbox::{Held, pack};
+use stratalog_engine::outbox::{Census, Held, pack};
 use stratalog_engine::partition::{Extent, Sequences};
 use stratalog_engine::stored::{Bounds, OutboxEntry, OutboxItem};
 use stratalog_raft::{Body, Command, Leadership, LogNumber, Machine, Offset, Proposal};
@@ -123,6 +123,11 @@ impl Holding {
             sequences: Mutex::default(),
             lead: Mutex::default(),
         })
+    }
+
+    /// What a held shard holds, if this node leads it.
+    pub fn census(&self) -> Option<Census> {
+        self.with_lead(|lead| lead.index.census()).ok()
     }
 
     /// Begins to take calls.

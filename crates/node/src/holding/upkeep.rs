@@ -49,7 +49,10 @@ impl Holding {
         loop {
             let changed = changed.notified();
             let (proposal, next_due_ms) = self.with_lead(|lead| {
-                if let Some(firing) = lead.index.fire(self.node.now_ms()) {
+                let now_ms = self.node.now_ms();
+                if let Some(firing) = lead.index.fire(now_ms) {
+                    let due_ms = lead.index.next_due_ms().unwrap_or(now_ms);
+                    (self.node.metrics).timers_fired(now_ms.saturating_sub(due_ms));
                     lead.propose(vec![firing]);
                 }
                 (lead.proposal.take(), lead.index.next_due_ms())

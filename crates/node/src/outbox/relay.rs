@@ -187,6 +187,9 @@ impl Task {
             if due_ms > now_ms && offset == self.relay.head() {
                 return Stop::Due(due_ms);
             }
+            if bytes == 0 && due_ms > 0 && offset == self.relay.head() {
+                node.metrics.level_released(now_ms - due_ms);
+            }
             bytes += 256
                 + parcels
                     .iter()

@@ -79,6 +79,7 @@ impl Partition {
             }
         }
         meta.kind = Some(kind);
+        self.appended.add(extent.count, body.bytes().len());
         lead.propose_records(&meta, extent, body);
         Ok(Appended {
             base_offset: extent.base_offset,

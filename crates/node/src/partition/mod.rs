@@ -28,6 +28,7 @@ pub(crate) struct Partition {
     node: Node,
     pub log: LogNumber,
     pub partition: u32,
+    appended: Arc<crate::metrics::Appended>,
     applied: Mutex<PartitionState>,
     bounds: watch::Sender<Bounds>,
     lead: Mutex<Option<Lead>>,
@@ -77,8 +78,9 @@ pub(crate) fn extent_of(command: &Command) -> Extent {
 }
 
 impl Partition {
-    pub fn new(node: Node, log: LogNumber, partition: u32) -> Arc<Partition> {
+    pub fn new(node: Node, topic: u64, log: LogNumber, partition: u32) -> Arc<Partition> {
         Arc::new(Partition {
+            appended: node.metrics.appended(topic),
             node,
             log,
             partition,

@@ -130,6 +130,7 @@ impl Node {
                 host: Host::new(store, mesh, own.cluster.clone(), calls),
                 catalog: CatalogMachine::new(core.clone(), &own.founders),
                 machines: Default::default(),
+                metrics: crate::metrics::Metrics::new(config.data_dir.clone()),
                 moves: Default::default(),
                 remainders: Default::default(),
                 frames: Default::default(),

@@ -2,11 +2,13 @@
 //!
 //! Standard output gets two lines, for scripts: the bound addresses, and that the node is ready.
 
+mod http;
+mod logging;
 mod security;
 mod settings;
 
-use std::io::IsTerminal;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -14,8 +16,8 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use stratalog_node::{Config, Node};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
-use tracing_subscriber::prelude::*;
 
 use crate::context::Context;
 use crate::signal;
@@ -24,14 +26,19 @@ use settings::DEFAULT_PEER_LISTEN;
 pub use settings::{Settings, flags_from_file};
 
 pub async fn run(settings: Settings, context: &Context) -> Result<()> {
-    let log = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .log_internal_errors(false);
-    tracing_subscriber::registry()
-        .with(log)
-        .with(settings.log_level.clone())
-        .init();
+    let format = settings.log_format;
+    logging::start(format, settings.log_level.clone(), settings.node_id);
+    match (run_node(settings, context).await, format) {
+        // Whoever parses the log should get its most important line too.
+        (Err(error), logging::Format::Json) => {
+            tracing::error!("{error:#}");
+            std::process::exit(1)
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+async fn run_node(settings: Settings, context: &Context) -> Result<()> {
     allow_all_open_files();
     // The allocator turns huge pages off for the whole process, and the store's write buffers want them.
     let _ = rustix::thread::disable_transparent_huge_pages(false);
@@ -51,6 +58,8 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     let listener = bind("--listen", &settings.listen, &security)?;
     let peer_listener = bind("--peer-listen", peer_listen, &security)?;
     let (bound, peer_bound) = (listener.local_addr()?, peer_listener.local_addr()?);
+    let http_listener = http::bind(settings.http_listen.as_deref(), &security)?;
+    let http_bound = (http_listener.as_ref().map(TcpListener::local_addr)).transpose()?;
 
     let known_as = settings.advertise.as_deref().or(listed.as_deref());
     let config = Config {
@@ -66,10 +75,31 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     };
     let version = env!("CARGO_PKG_VERSION");
     info!(version, node = id, data_dir = %config.data_dir.display(), "starting");
+
+    let local = Arc::new(http::Local::default());
+    let own_addresses = [&settings.listen, &config.advertise, &config.peer_address];
+    let own_addresses = own_addresses.into_iter().chain(&settings.http_listen);
+    let own_hosts = own_addresses.filter_map(|address| Some(address.rsplit_once(':')?.0.into()));
+    let console = stratalog_console::Config {
+        grpc_address: bound,
+        identity: security.identity.clone(),
+        hosts: own_hosts.chain(settings.http_host).collect(),
+    };
+    let http_listener = (http_listener.map(tokio::net::TcpListener::from_std)).transpose()?;
+    let console = http_listener.map(|listener| {
+        let serving = stratalog_console::serve(local.clone(), listener, console);
+        AbortOnDropHandle::new(tokio::spawn(serving))
+    });
+    let scheme = if security.identity.is_some() {
+        "https"
+    } else {
+        "http"
+    };
+    let console_url = http_bound.map(|bound| format!("; its console is at {scheme}://{bound}"));
     // A broker outlives the reader of its output.
     let _ = context.print(
-        json!({"event": "listening", "node": id, "address": bound, "peer_address": peer_bound}),
-        format!("node {id} listens on {bound} for clients and on {peer_bound} for peers"),
+        json!({"event": "listening", "node": id, "address": bound, "peer_address": peer_bound, "http_address": http_bound}),
+        format!("node {id} listens on {bound} for clients and on {peer_bound} for peers{}", console_url.unwrap_or_default()),
     );
     // A new node waits here for its peers, for as long as they take.
     let starting = Node::start(config, peer_listener);
@@ -77,6 +107,7 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
         return Ok(());
     };
     let node = started?;
+    local.0.get_or_init(|| node.clone());
 
     // Clients are served at once: the cluster's status is most wanted while it has no majority.
     listener.set_nonblocking(true)?;
@@ -108,6 +139,7 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
     node.hand_over().await;
     stop_serving.cancel();
     let served = serving.await?;
+    drop(console);
     node.shutdown().await;
     served.map_err(anyhow::Error::from_boxed)?;
     info!("stopped");

@@ -45,6 +45,15 @@ pub struct Settings {
     #[arg(long, value_name = "ADDR", value_parser = parse::address)]
     pub advertise: Option<String>,
 
+    /// Where to serve the web console, /metrics and /ready, or `off`
+    /// [default: 127.0.0.1:7421, or a free port if that one is taken]
+    #[arg(long, value_name = "ADDR", value_parser = http_listen)]
+    pub http_listen: Option<String>,
+
+    /// More names that browsers and Prometheus reach --http-listen by, such as that of a proxy
+    #[arg(long, value_name = "NAME,..", value_delimiter = ',', value_parser = http_host)]
+    pub http_host: Vec<String>,
+
     /// This node's number in the cluster
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = node_id)]
     pub node_id: u32,
@@ -73,6 +82,15 @@ pub struct Settings {
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     pub log_level: Targets,
 
+    /// How to write the log, which goes to standard error
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: super::logging::Format,
+
     #[command(flatten)]
     pub security: SecuritySettings,
 }
@@ -80,6 +98,22 @@ pub struct Settings {
 fn with_variable(setting: Arg) -> Arg {
     let variable = format!("STRATALOG_{}", setting.get_id().as_str().to_uppercase());
     setting.env(variable)
+}
+
+fn http_listen(text: &str) -> Result<String> {
+    match text.trim().eq_ignore_ascii_case(super::http::OFF) {
+        true => Ok(super::http::OFF.into()),
+        false => parse::address(text).map_err(|error| anyhow!("{error}, or off")),
+    }
+}
+
+fn http_host(text: &str) -> Result<String> {
+    let host = text.trim();
+    ensure!(
+        parse::address(&format!("{host}:1")).is_ok(),
+        "expected a host's name without a port, such as broker.example.com"
+    );
+    Ok(host.to_owned())
 }
 
 fn node_id(text: &str) -> Result<u32> {

@@ -37,6 +37,16 @@ pub struct Held {
     due: DueOrder,
     open: Open,
     usage: Usage,
+    timers: usize,
+}
+
+/// What a shard holds, for metrics.
+pub struct Census {
+    pub timers: usize,
+    pub next_due_ms: Option<u64>,
+    pub undecided: usize,
+    pub stuck: usize,
+    pub oldest_prepared_ms: Option<u64>,
 }
 
 impl Held {
@@ -47,6 +57,18 @@ impl Held {
             due: DueOrder::default(),
             open: Open::default(),
             usage: Usage::default(),
+            timers: 0,
+        }
+    }
+
+    pub fn census(&self) -> Census {
+        let open = || self.open.all().values();
+        Census {
+            timers: self.timers,
+            next_due_ms: self.next_due_ms(),
+            undecided: open().len(),
+            stuck: open().filter(|open| open.is_stuck()).count(),
+            oldest_prepared_ms: open().map(|open| open.stored.prepared_ms).min(),
         }
     }
 
@@ -129,6 +151,8 @@ impl Held {
         let old = self.slots.get(offset);
         self.usage.replace(old, old.with(state, time_ms));
         self.slots.set(offset, state, time_ms);
+        self.timers += usize::from(state == State::Timer);
+        self.timers -= usize::from(old.state() == State::Timer);
         match old.state() {
             State::Timer => self.due.remove(key(old.time_ms()), &self.slots),
             State::Open => drop(self.open.remove(offset)),
