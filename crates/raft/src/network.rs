@@ -106,6 +106,14 @@ impl RaftNetworkFactory<Types> for Network {
             remote: Remote { mesh, log, member },
             storage: self.storage.clone(),
             eager: self.eager,
+            copies: false,
+        }
+    }
+
+    async fn new_snapshot_client(&mut self, member: Member, node: &EmptyNode) -> Client {
+        Client {
+            copies: true,
+            ..self.new_client(member, node).await
         }
     }
 }
@@ -114,6 +122,7 @@ pub(crate) struct Client {
     remote: Remote,
     storage: Arc<Storage>,
     eager: bool,
+    copies: bool,
 }
 
 /// Appends to one follower, over one link so that they arrive in order.
@@ -265,9 +274,14 @@ impl RaftNetworkV2<Types> for Client {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let copying = async {
+            let mut peers = self.remote.mesh.peer_changes();
+            while self.remote.link().is_err() && peers.changed().await.is_ok() {}
+            copy::send(&self.storage, &self.remote, vote).await
+        };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            copied = Box::pin(copy::send(&self.storage, &self.remote, vote)) => match copied {
+            copied = Box::pin(copying) => match copied {
                 Ok(vote) => Ok(SnapshotResponse::new(vote)),
                 Err(cause) => Err(Unreachable::from_string(cause).into()),
             },
@@ -275,11 +289,12 @@ impl RaftNetworkV2<Types> for Client {
     }
 
     /// The steward ends the wait when a peer comes up, so one that is down is rarely tried.
+    /// Nothing ends a copy's wait, so a copy waits for the peer by itself.
     fn backoff(&self) -> Option<Backoff> {
-        let remote = self.remote.clone();
-        let delays = (0..).map(move |tries: u32| match remote.link() {
-            Ok(_) => Duration::from_millis(10 << tries.min(7)),
-            Err(_) => ANSWER_TIMEOUT,
+        let (remote, copies) = (self.remote.clone(), self.copies);
+        let delays = (0..).map(move |tries: u32| match copies || remote.link().is_ok() {
+            true => Duration::from_millis(10 << tries.min(7)),
+            false => ANSWER_TIMEOUT,
         });
         Some(Backoff::new(delays))
     }

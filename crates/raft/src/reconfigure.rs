@@ -26,6 +26,9 @@ pub(crate) fn is_in_sync(replica: &Replica, member: Member) -> bool {
     let metrics = replica.0.raft.metrics();
     let metrics = metrics.borrow_watched();
     let committed = metrics.local_committed.map_or(0, |id| id.index);
+    // One that is behind the floor needs a whole copy, however few entries it lacks.
+    let least =
+        (committed.saturating_sub(CLOSE_ENOUGH)).max(metrics.purged.map_or(0, |id| id.index));
     // Raft refuses writes under voters of whom no majority has answered this leader.
     let answered = metrics
         .heartbeat
@@ -34,7 +37,7 @@ pub(crate) fn is_in_sync(replica: &Replica, member: Member) -> bool {
     member == replica.0.member
         || replica.0.mesh.is_up(member.node)
             && answered.is_some()
-            && matched(&metrics, member).is_some_and(|index| index + CLOSE_ENOUGH >= committed)
+            && matched(&metrics, member).is_some_and(|index| index >= least)
 }
 
 /// The voters that could succeed this leader, best first.
