@@ -38,6 +38,8 @@ pub(crate) struct Steward {
     turns: Arc<Semaphore>,
     /// Tries since the replica last came to rest.
     tries: u32,
+    /// Elections that it has stood in since the log last had a leader.
+    elections: u32,
     /// The vote at the last look, and when it was first seen.
     voted: Option<(Vote, Instant)>,
     leaderless_since: Option<Instant>,
@@ -56,6 +58,7 @@ impl Steward {
             replica,
             turns,
             tries: 0,
+            elections: 0,
             voted: None,
             leaderless_since: None,
             keep_until: None,
@@ -98,7 +101,7 @@ impl Steward {
             self.step_down();
             return self.follow(view).await;
         }
-        self.leaderless_since = None;
+        (self.leaderless_since, self.elections) = (None, 0);
         replica.0.stood_at.lock().take();
         let (membership, term) = (view.membership.membership(), view.vote.leader_id.term);
         let last = view.last.map(entry_id);
@@ -138,7 +141,7 @@ impl Steward {
         }
         let membership = view.membership.membership();
         if election::has_leader(&replica) || !election::can_lead(&replica, membership) {
-            self.leaderless_since = None;
+            (self.leaderless_since, self.elections) = (None, 0);
             return Ok(None);
         }
         let stood_at = *replica.0.stood_at.lock();
@@ -167,8 +170,9 @@ impl Steward {
             vote.leader_id.term > term
                 && (vote.committed || vote.leader_id.voted_for != replica.0.member)
         };
-        // Longer with each try, so that an election ends even when syncs are very slow.
-        let allowed = AFTER_VOTING * (2 + self.tries.min(30));
+        // Longer with each one, so that an election ends even when syncs are very slow.
+        self.elections += 1;
+        let allowed = AFTER_VOTING * (1 << self.elections.min(5));
         let waiting = replica.0.raft.wait(Some(allowed));
         let _ = waiting.metrics(decided, "decided").await;
         self.retry()
