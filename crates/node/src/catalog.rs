@@ -91,9 +91,19 @@ impl Node {
 
     /// The topic called `name`. It asks the catalog's leader before it says that there is none.
     pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Error> {
+        self.topic_with(name, None).await
+    }
+
+    /// [`Node::topic`], which also asks the leader if `partition` may have been added lately.
+    pub(crate) async fn topic_with(
+        &self,
+        name: &str,
+        partition: Option<u32>,
+    ) -> Result<Arc<Topic>, Error> {
         // Until the node is ready, its catalog may be from before the topic was created again.
         if self.is_ready()
             && let Some(topic) = self.catalog.applied.borrow().topic(name)
+            && partition < Some(topic.layout)
         {
             return Ok(topic.clone());
         }

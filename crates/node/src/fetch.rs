@@ -56,7 +56,9 @@ impl Node {
             return Err(Error::new(ErrorReason::LimitExceeded, message));
         }
         let until = Instant::now() + wait;
-        let topic = self.topic(&request.topic).await?;
+        let named = request.cursors.iter().map(|cursor| &cursor.partition);
+        let highest = named.chain(&request.partitions).max().copied();
+        let topic = self.topic_with(&request.topic, highest).await?;
         let mut cursors = match request.cursors.is_empty() {
             true => {
                 self.locate_in(&topic, &request.partitions, request.from)
@@ -94,7 +96,8 @@ impl Node {
         &self,
         request: v1::LocateRequest,
     ) -> Result<v1::LocateResponse, Error> {
-        let topic = self.topic(&request.topic).await?;
+        let highest = request.partitions.iter().max().copied();
+        let topic = self.topic_with(&request.topic, highest).await?;
         let cursors = self
             .locate_in(&topic, &request.partitions, request.position)
             .await?;

@@ -143,7 +143,8 @@ impl Node {
         &self,
         request: v1::TrimTopicRequest,
     ) -> Result<v1::TrimTopicResponse, Error> {
-        let topic = self.topic(&request.name).await?;
+        let highest = request.partitions.iter().max().copied();
+        let topic = self.topic_with(&request.name, highest).await?;
         // Every position is found first, so that a bad one deletes nothing and a retry no more.
         let cuts = self
             .locate_in(&topic, &request.partitions, request.before)

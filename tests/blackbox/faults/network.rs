@@ -267,3 +267,23 @@ fn a_node_that_starts_with_a_slow_clock_while_another_is_down_takes_the_clusters
     let behind = before.saturating_sub(append_times(&rig)[0]);
     assert!(behind < 1_000_000, "{behind} ms");
 }
+
+#[test]
+fn a_node_that_missed_added_partitions_does_not_deny_them() {
+    let rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    settle(&rig, &[1, 2, 3]);
+    for other in [1, 2] {
+        rig.network.cut(3, other);
+        rig.network.cut(other, 3);
+    }
+    rig.cluster.node(1).cli("topic alter t --partitions 2").ok();
+    let request = v1::LocateRequest {
+        topic: "t".into(),
+        partitions: vec![1],
+        position: None,
+    };
+    let mut stub = RecordServiceClient::new(rig.channel(3));
+    let refusal = rig.runtime().block_on(stub.locate(request)).unwrap_err();
+    assert_eq!(Error::from(refusal).reason(), v1::ErrorReason::Unavailable);
+}

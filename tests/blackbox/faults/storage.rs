@@ -217,6 +217,21 @@ fn a_bit_that_flips_under_a_running_node_is_never_served() {
 }
 
 #[test]
+fn a_reader_that_finds_the_leaders_copy_damaged_is_served_by_another() {
+    let mut rig = Rig::start(3);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    fill(&rig, "t", 0..200);
+    settle(&rig, &[1, 2, 3]);
+    let node = leader(&rig, "t", 0);
+    rig.cluster.node_mut(node).terminate();
+    rig.cluster.node_mut(node).start();
+    wait_until("its leadership", || leader(&rig, "t", 0) == node);
+    Damage::FlipBit.apply(&segments(&rig, node)[1], &mut Rng::with_seed(1));
+    let read = rig.cluster.node(node).cli("consume t --until end").ok();
+    assert!(read == lines(0..200));
+}
+
+#[test]
 fn a_node_with_a_damaged_journal_keeps_its_files_and_is_refilled() {
     let mut rig = Rig::start(3);
     let load = Load::start(&rig);

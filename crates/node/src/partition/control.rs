@@ -7,9 +7,9 @@ use stratalog_engine::stored::partition_command::Kind;
 use stratalog_engine::stored::{Bounds, Trim};
 
 use super::Partition;
+use crate::Node;
 use crate::calls::Call;
 use crate::wire::{Locate, Located, Seal, SetPins, TrimPartition};
-use crate::{Node, storage_error};
 
 impl Partition {
     async fn locate(&self, position: Option<Position>) -> Result<u64, Error> {
@@ -28,7 +28,7 @@ impl Partition {
     pub async fn offset_at_time(&self, time_ms: u64, bounds: Bounds) -> Result<u64, Error> {
         let found = self.records()?.offset_at_time(time_ms).await;
         Ok(found
-            .map_err(storage_error)?
+            .map_err(|cause| self.unreadable(cause))?
             .map_or(bounds.end, |offset| offset.0))
     }
 

@@ -20,7 +20,7 @@ use super::{Lead, Partition};
 use crate::calls::Call;
 use crate::machines::Hosted;
 use crate::wire::FindIds;
-use crate::{Node, deposed, storage_error};
+use crate::{Node, deposed};
 
 const FRAMES_AT_ONCE: usize = 64;
 
@@ -174,7 +174,7 @@ impl Partition {
         {
             let from = Offset(wanted.start.max(first));
             let frames = self.records()?.read_headers(from, FRAMES_AT_ONCE).await;
-            let mut frames = frames.map_err(storage_error)?;
+            let mut frames = frames.map_err(|cause| self.unreadable(cause))?;
             frames.retain(|frame| frame.base_offset.0 < wanted.end);
             self.with_lead(|lead| {
                 let IdIndex { recent, unread } = &mut lead.ids;

@@ -12,6 +12,7 @@ use foldhash::HashSet;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use stratalog_api::Error;
+use stratalog_api::v1::ErrorReason;
 use stratalog_engine::partition::{Extent, PartitionState};
 use stratalog_engine::stored::partition_command::Kind;
 use stratalog_engine::stored::{Bounds, PartitionCommand};
@@ -22,7 +23,7 @@ pub(crate) use read::{Budget, Remainders};
 
 use self::ids::IdIndex;
 use crate::machines::Hosted;
-use crate::{Node, deposed};
+use crate::{Node, deposed, storage_error};
 
 pub(crate) struct Partition {
     node: Node,
@@ -106,6 +107,23 @@ impl Partition {
         Ok(replica
             .ok_or_else(|| self.node.not_leader(self.log))?
             .records())
+    }
+
+    /// The error for a failed read. Where there are other copies, a damaged one gives way to
+    /// them, so the caller should try again.
+    fn unreadable(&self, cause: stratalog_log::Error) -> Error {
+        let catalog = self.node.catalog();
+        let error = storage_error(cause).with_context(catalog.name_of(self.log));
+        let placement = catalog.placement(self.log);
+        let has_others =
+            placement.is_some_and(|placed| placed.nodes().any(|node| node != self.node.id));
+        match self.node.host.replica(self.log) {
+            Some(replica) if has_others && error.reason() == ErrorReason::Damaged => {
+                replica.set_reluctant(true);
+                Error::new(ErrorReason::Unavailable, error.message())
+            }
+            _ => error,
+        }
     }
 
     pub fn leads(&self) -> bool {

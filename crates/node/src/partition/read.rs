@@ -13,10 +13,10 @@ use stratalog_raft::{LogNumber, Offset};
 use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
+use crate::Node;
 use crate::calls::Call;
 use crate::machines::Hosted;
 use crate::wire::{Batches, Read};
-use crate::{Node, storage_error};
 
 const DEFAULT_BYTES: usize = 1 << 20;
 /// At most what surrounds a batch in a reply.
@@ -187,9 +187,7 @@ impl Partition {
         let frames = self.records()?.read(Offset(from), bytes).await;
         // Retention may have taken the segment meanwhile.
         self.bounds().check(self.partition, from)?;
-        let frames = frames.map_err(|cause| {
-            storage_error(cause).with_context(self.node.catalog().name_of(self.log))
-        })?;
+        let frames = frames.map_err(|cause| self.unreadable(cause))?;
         // What a follower lacks may have been deleted by a trim that it has yet to hear of.
         if frames
             .first()

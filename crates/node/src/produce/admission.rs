@@ -135,12 +135,8 @@ impl Node {
         partition: Option<u32>,
         claimed: Option<u32>,
     ) -> Result<Arc<Topic>, Error> {
-        let mut topic = self.topic(name).await?;
-        let needed = partition.map(|partition| partition.saturating_add(1));
-        if claimed.max(needed) > Some(topic.layout) {
-            let catalog = Box::pin(self.fresh_catalog()).await?;
-            topic = catalog.require_topic(name)?.clone();
-        }
+        let last_claimed = claimed.and_then(|count| count.checked_sub(1));
+        let topic = self.topic_with(name, partition.max(last_claimed)).await?;
         if topic.is_internal() {
             return Err(invalid(format!("only the broker writes to {name}")));
         }
