@@ -1,7 +1,8 @@
-.PHONY: test-console test-alerts run build install test soak lint lint-proto lint-python python-stubs proto bench bench-quick test-rabbitmq image-root test-compose
+.PHONY: test-console test-alerts run build install test soak lint lint-proto lint-python python-stubs go-stubs java-stubs proto bench bench-quick test-rabbitmq image-root test-compose
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
+PROTOC := $(PYTHON)/bin/python -m grpc_tools.protoc -I proto proto/stratalog/v1/*.proto
 
 # One node on 127.0.0.1:7420, with its data in ./stratalog-data.
 run: build
@@ -51,14 +52,27 @@ lint-python: python-stubs
 	MYPYPATH=$(PYTHON)/stubs $(PYTHON)/bin/mypy --strict --cache-dir $(PYTHON)/cache docs/examples
 	cd benches && $(PYTHON)/bin/mypy --cache-dir $(PYTHON)/cache
 
-# Python's tools and generated stubs, in target/python. With them, `make test` also runs docs/examples.
-python-stubs:
+# Python's tools, and with them protoc.
+$(PYTHON)/installed: .ci/requirements.txt
 	python3 -m venv $(PYTHON)
-	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement .ci/requirements.txt
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+# Into target/python/stubs.
+python-stubs: $(PYTHON)/installed
 	mkdir -p $(PYTHON)/stubs
-	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I proto proto/stratalog/v1/*.proto \
-		--python_out=$(PYTHON)/stubs --grpc_python_out=$(PYTHON)/stubs \
+	PATH="$(PYTHON)/bin:$$PATH" $(PROTOC) --python_out=$(PYTHON)/stubs --grpc_python_out=$(PYTHON)/stubs \
 		--mypy_out=quiet:$(PYTHON)/stubs --mypy_grpc_out=quiet:$(PYTHON)/stubs
+
+# Into stratalog/v1 of the module in GO_MODULE.
+GO_MODULE := docs/examples/go
+go-stubs: $(PYTHON)/installed
+	GOBIN=$(CURDIR)/target/go go -C docs/examples/go install tool
+	PATH="$(CURDIR)/target/go:$$PATH" $(PROTOC) --go_out=$(GO_MODULE) --go-grpc_out=$(GO_MODULE)
+
+# Compiled into target/java/classes, with the jars that they need in target/java/dependency.
+java-stubs:
+	mvn --batch-mode --quiet --file docs/examples/java compile dependency:copy-dependencies
 
 # Rewrites crates/*/src/generated from proto/. It also settles a merge conflict there.
 proto:
