@@ -23,7 +23,7 @@ fn a_topic_is_created_shown_altered_and_deleted() {
         .ok();
     let listed = cluster.cli("topic list").ok();
     let row: Vec<&str> = listed.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row, ["orders", "6", "1", "3d", "1.0", "GiB"]);
+    assert_eq!(row, ["orders", "6", "1", "3d", "1.0", "GiB", "none"]);
 
     cluster.cli("produce orders -p 5").stdin("a\nb\n").ok();
     let described = cluster.cli("topic describe orders").json();

@@ -5,6 +5,7 @@
 //! [`Batch::into_field`] makes.
 
 mod batch;
+mod compression;
 mod delay;
 mod error;
 pub mod limits;

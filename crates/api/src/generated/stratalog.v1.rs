@@ -5743,9 +5743,13 @@ pub struct Topic {
     pub replicas: u32,
     #[prost(message, optional, tag = "5")]
     pub retention: ::core::option::Option<Retention>,
-    /// The oldest records are deleted to keep the whole topic under this size. 0 means no limit.
+    /// The oldest records are deleted to keep the whole topic under this size, which is that of one
+    /// replica on disk, after compression. 0 means no limit.
     #[prost(uint64, tag = "6")]
     pub max_bytes: u64,
+    /// How new records are stored. Never unspecified.
+    #[prost(enumeration = "Compression", tag = "7")]
+    pub compression: i32,
     /// How long a partition takes a record for a duplicate of one with the same id. 0 means never.
     #[prost(uint64, tag = "20")]
     pub dedup_window_ms: u64,
@@ -5790,6 +5794,9 @@ pub struct CreateTopicRequest {
     /// Any value unique to this call. Sent again with it, the call succeeds instead of finding its own topic in the way.
     #[prost(string, tag = "7")]
     pub request_id: ::prost::alloc::string::String,
+    /// Unspecified means none.
+    #[prost(enumeration = "Compression", tag = "8")]
+    pub compression: i32,
     /// Unset means 2 minutes, and 0 stores every record whatever its id. At most 7 days.
     #[prost(uint64, optional, tag = "20")]
     pub dedup_window_ms: ::core::option::Option<u64>,
@@ -5861,7 +5868,7 @@ pub struct PartitionState {
     /// The offset that the next record will get.
     #[prost(uint64, tag = "4")]
     pub end_offset: u64,
-    /// Bytes on the leader's disk.
+    /// Bytes on the leader's disk, after compression.
     #[prost(uint64, tag = "5")]
     pub size_bytes: u64,
 }
@@ -5880,6 +5887,9 @@ pub struct AlterTopicRequest {
     /// Replicas are added or removed in the background. 0 means the default again.
     #[prost(uint32, optional, tag = "5")]
     pub replicas: ::core::option::Option<u32>,
+    /// Applies to new records. Those already stored stay as they are, and stay readable.
+    #[prost(enumeration = "Compression", tag = "6")]
+    pub compression: i32,
     #[prost(uint64, optional, tag = "20")]
     pub dedup_window_ms: ::core::option::Option<u64>,
 }
@@ -5930,6 +5940,41 @@ pub struct GetRoutesResponse {
     /// The node that answered.
     #[prost(uint32, tag = "3")]
     pub node: u32,
+}
+/// How a topic's records are compressed on disk and between nodes. Clients send and get them as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Compression {
+    Unspecified = 0,
+    None = 1,
+    /// The faster.
+    Lz4 = 2,
+    /// The smaller.
+    Zstd = 3,
+}
+impl Compression {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "COMPRESSION_UNSPECIFIED",
+            Self::None => "COMPRESSION_NONE",
+            Self::Lz4 => "COMPRESSION_LZ4",
+            Self::Zstd => "COMPRESSION_ZSTD",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "COMPRESSION_UNSPECIFIED" => Some(Self::Unspecified),
+            "COMPRESSION_NONE" => Some(Self::None),
+            "COMPRESSION_LZ4" => Some(Self::Lz4),
+            "COMPRESSION_ZSTD" => Some(Self::Zstd),
+            _ => None,
+        }
+    }
 }
 /// Generated client implementations.
 pub mod topic_service_client {

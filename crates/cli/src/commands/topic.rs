@@ -43,13 +43,18 @@ struct Limits {
     #[arg(long, value_name = "RULE", value_parser = retention)]
     retention: Option<v1::Retention>,
 
-    /// Delete the oldest records, read or not, to keep the topic under this size. 0 means no limit
+    /// Delete the oldest records, read or not, to keep one replica of the topic under this size on disk.
+    /// 0 means no limit
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_bytes: Option<u64>,
 
     /// Store a record once if its id comes again within this time; 0 stores them all [default: 2m]
     #[arg(long, value_name = "D", value_parser = parse::duration_ms)]
     dedup_window: Option<u64>,
+
+    /// Compress new records on disk and between nodes: lz4 (faster), zstd (smaller) or none [default: none]
+    #[arg(long, value_name = "CODEC", value_parser = v1::Compression::from_name)]
+    compression: Option<v1::Compression>,
 }
 
 fn retention(text: &str) -> Result<v1::Retention> {
@@ -89,6 +94,7 @@ fn to_json(topic: &v1::Topic) -> Value {
         "replicas": topic.replicas,
         "retention": retention_text(topic),
         "max_bytes": max_bytes(topic),
+        "compression": topic.compression().name(),
         "dedup_window_ms": topic.dedup_window_ms,
     })
 }
@@ -99,8 +105,12 @@ fn summary(topic: &v1::Topic) -> String {
         DEFAULT_DEDUP_WINDOW_MS => String::new(),
         window => format!(", dedup window {}", output::duration(window)),
     };
+    let compression = match topic.compression() {
+        v1::Compression::Unspecified | v1::Compression::None => String::new(),
+        codec => format!(", compression {}", codec.name()),
+    };
     format!(
-        "topic {}: {}, {}, retention {}{}{dedup}",
+        "topic {}: {}, {}, retention {}{}{compression}{dedup}",
         topic.name,
         output::count(topic.partitions, "partition"),
         output::count(topic.replicas, "replica"),
@@ -114,6 +124,7 @@ fn summary(topic: &v1::Topic) -> String {
 #[command(after_help = "Examples:
   stratalog topic create orders
   stratalog topic create clicks --partitions 32 --retention 3d --max-bytes 50GiB
+  stratalog topic create logs --compression zstd
   stratalog topic create jobs --retention consumed")]
 pub struct Create {
     /// 1 to 249 of a-z A-Z 0-9 . _ -
@@ -144,6 +155,7 @@ async fn create(args: Create, context: &Context) -> Result<()> {
         retention: args.limits.retention,
         max_bytes: args.limits.max_bytes.unwrap_or(0),
         dedup_window_ms: args.limits.dedup_window,
+        compression: args.limits.compression.unwrap_or_default().into(),
         if_not_exists: args.if_not_exists,
         ..Default::default()
     };
@@ -166,7 +178,14 @@ pub struct List {
 
 async fn list(args: List, context: &Context) -> Result<()> {
     let topics = context.connect().await?.list_topics(args.all).await?;
-    let mut table = Table::new(["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION", "MAX-BYTES"]);
+    let mut table = Table::new([
+        "TOPIC",
+        "PARTITIONS",
+        "REPLICAS",
+        "RETENTION",
+        "MAX-BYTES",
+        "COMPRESSION",
+    ]);
     for topic in &topics {
         table.row([
             &topic.name,
@@ -174,6 +193,7 @@ async fn list(args: List, context: &Context) -> Result<()> {
             &topic.replicas,
             &retention_text(topic),
             &output::list(max_bytes(topic).map(output::size)),
+            &topic.compression().name(),
         ]);
     }
     context.print(topics.iter().map(to_json).collect(), table)
@@ -253,7 +273,7 @@ async fn describe(args: Describe, context: &Context) -> Result<()> {
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("change").required(true).multiple(true)
-        .args(["partitions", "replicas", "retention", "max_bytes", "dedup_window"]),
+        .args(["partitions", "replicas", "retention", "max_bytes", "dedup_window", "compression"]),
     after_help = "Examples:
   stratalog topic alter clicks --partitions 64
   stratalog topic alter clicks --retention 12h
@@ -280,6 +300,7 @@ async fn alter(args: Alter, context: &Context) -> Result<()> {
         retention: args.limits.retention,
         max_bytes: args.limits.max_bytes,
         dedup_window_ms: args.limits.dedup_window,
+        compression: args.limits.compression.unwrap_or_default().into(),
         partitions: args.partitions,
         replicas: args.replicas,
     };

@@ -1,6 +1,6 @@
 //! Creating, changing and finding topics.
 
-use stratalog_api::v1::{self, ErrorReason, retention::Rule};
+use stratalog_api::v1::{self, Compression, ErrorReason, retention::Rule};
 use stratalog_api::{Error, check_name, limits};
 
 use super::{Catalog, IsUp, REPLIES, invalid, not_now};
@@ -78,6 +78,7 @@ impl Catalog {
             replicas: self.replicas_wanted(topic),
             retention: topic.retention,
             max_bytes: topic.max_bytes,
+            compression: topic.compression().max(Compression::None).into(),
             dedup_window_ms: topic.id_window_ms(),
         }
     }
@@ -122,6 +123,7 @@ impl Catalog {
             replicas: self.check_replicas(request.replicas)?,
             retention: check_retention(request.retention)?,
             max_bytes: request.max_bytes,
+            compression: check_compression(request.compression)?.unwrap_or_default(),
             dedup_window_ms: check_dedup_window(request.dedup_window_ms)?,
             request_id: request.request_id,
             ..Topic::default()
@@ -192,6 +194,7 @@ impl Catalog {
             topic.retention = check_retention(request.retention)?;
         }
         topic.max_bytes = request.max_bytes.unwrap_or(topic.max_bytes);
+        topic.compression = check_compression(request.compression)?.unwrap_or(topic.compression);
         topic.dedup_window_ms =
             check_dedup_window(request.dedup_window_ms)?.or(topic.dedup_window_ms);
         if let Some(replicas) = request.replicas {
@@ -257,6 +260,16 @@ pub(super) fn check_request_id(id: &str) -> Result<(), Error> {
             "a request id has at most {limit} bytes"
         ))),
         false => Ok(()),
+    }
+}
+
+fn check_compression(number: i32) -> Result<Option<i32>, Error> {
+    match Compression::try_from(number) {
+        Ok(Compression::Unspecified) => Ok(None),
+        Ok(_) => Ok(Some(number)),
+        Err(_) => Err(invalid(format!(
+            "there is no compression {number}; use none, lz4 or zstd"
+        ))),
     }
 }
 

@@ -162,6 +162,9 @@ pub struct Topic {
     /// Oldest first.
     #[prost(message, repeated, tag = "10")]
     pub past_layouts: ::prost::alloc::vec::Vec<PastLayout>,
+    /// Unspecified means none.
+    #[prost(enumeration = "::stratalog_api::v1::Compression", tag = "11")]
+    pub compression: i32,
     /// Unset means the default.
     #[prost(uint64, optional, tag = "20")]
     pub dedup_window_ms: ::core::option::Option<u64>,
