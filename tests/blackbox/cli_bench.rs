@@ -32,6 +32,7 @@ fn every_way_of_consuming_reads_what_was_produced() {
     for flags in [
         "--group a",
         "--group b --mode shared",
+        "--group d --mode shared --consumers 3",
         "--group c --mode keyed --handler-time 1ms --workers 8",
     ] {
         let read = cluster
@@ -63,8 +64,42 @@ fn held_records_arrive_and_are_copied_unchanged() {
             .json();
         assert_eq!(read["checksum"], written["checksum"], "{how}");
     }
-    for flags in ["", "--delay 10ms"] {
-        let timed = cluster.cli(&format!("bench delivery --topic held --records 20 {flags}"));
-        assert_eq!(timed.json()["records"], 20);
+}
+
+#[test]
+fn many_producers_and_groups_move_records_with_headers() {
+    let cluster = Cluster::start(1);
+    cluster.cli("topic create load").ok();
+    let load = "--records 1000 --keys 50 --skewed --headers 3 --producers 3 --duration 1h";
+    let written = cluster
+        .cli(&format!("bench produce --topic load {load}"))
+        .json();
+    let read = |flags: &str| {
+        let consume = format!("bench consume --topic load {flags}");
+        cluster.cli(&consume).json()
+    };
+    let checksum = &written["checksum"];
+    assert_eq!(&read("--group a --read-headers")["checksum"], checksum);
+    assert_ne!(&read("--group b")["checksum"], checksum);
+    assert_eq!(read("--group c --groups 3")["records"], 3000);
+}
+
+#[test]
+fn paced_records_arrive_by_every_way() {
+    let cluster = Cluster::start(1);
+    cluster.cli("topic create paced").ok();
+    cluster.cli("exchange create all --type fanout").ok();
+    cluster.cli("exchange bind all paced").ok();
+    for flags in [
+        "--group a --mode keyed --keys 5",
+        "--rate 5000 --untimed 10",
+        "--delay 10ms",
+        "--transactional",
+        "--exchange all",
+    ] {
+        let timed = cluster.cli(&format!(
+            "bench delivery --topic paced --records 20 {flags}"
+        ));
+        assert_eq!(timed.json()["records"], 20, "{flags}");
     }
 }

@@ -1,6 +1,6 @@
 //! The job that writes records which the broker holds back: for a delay, or until a commit.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -57,25 +57,23 @@ impl Held {
     pub async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
         let producer = client.producer(&self.topic).await?;
         let arrivals = Arrivals::from_now(client, &self.topic).await?;
-        let mut payloads = self.load.payloads();
-        let (start, mut records) = (Instant::now(), 0);
+        let (mut payloads, run) = self.load.begin(stop)?;
         let batches = std::iter::from_fn(|| {
-            let count = self.load.left(records, start, stop).min(self.batch_records);
-            let mut batch = BatchBuilder::new();
-            (records..records + count).for_each(|number| batch.push(&payloads.record(number)));
-            records += count;
-            (count > 0).then(|| batch.finish())
+            let (numbers, mut batch) = (run.take(self.batch_records)?, BatchBuilder::new());
+            numbers.for_each(|number| batch.push(&payloads.record(number)));
+            Some(batch.finish())
         });
         stream::iter(batches)
             .map(|batch| self.send(client, &producer, batch))
             .buffer_unordered(self.in_flight)
             .try_collect::<()>()
             .await?;
+        let records = run.taken();
         if !self.leave_pending {
             let wait = arrivals.await_count(records, self.longest_delay()?);
             stop.run_until_cancelled(wait).await.transpose()?;
         }
-        let elapsed = start.elapsed();
+        let elapsed = run.start.elapsed();
         Ok(Outcome::new("hold", payloads.tally(records), elapsed))
     }
 
@@ -88,12 +86,7 @@ impl Held {
             let timer = Write::new(&self.topic, batch).after(delay);
             client.schedule(timer).await?;
         } else {
-            let request = v1::PrepareRequest {
-                producer_group: "bench".into(),
-                writes: vec![Write::new(&self.topic, batch)],
-                ..Default::default()
-            };
-            client.commit(&client.prepare(request).await?).await?;
+            transact(client, Write::new(&self.topic, batch)).await?;
         }
         Ok(())
     }
@@ -102,4 +95,15 @@ impl Held {
         let level = delay_of_level(self.level.unwrap_or(0))?;
         Ok([level, self.delay, self.spread].into_iter().flatten().sum())
     }
+}
+
+/// Prepares a transaction, and commits it.
+pub async fn transact(client: &Client, write: Write) -> Result<()> {
+    let request = v1::PrepareRequest {
+        producer_group: "bench".into(),
+        writes: vec![write],
+        ..Default::default()
+    };
+    client.commit(&client.prepare(request).await?).await?;
+    Ok(())
 }

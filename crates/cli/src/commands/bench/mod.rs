@@ -13,6 +13,7 @@ mod routing;
 mod transform;
 mod write;
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -79,6 +80,14 @@ enum Job {
 }
 
 impl Job {
+    fn clients(&self) -> NonZeroUsize {
+        match self {
+            Self::Produce(job) => job.producers,
+            Self::Consume(job) => job.consumers,
+            _ => NonZeroUsize::MIN,
+        }
+    }
+
     async fn run(self, context: &Context, stop: &CancellationToken) -> Result<Outcome> {
         if !matches!(self, Self::Latency(_) | Self::Request(_)) {
             return self.run_here(context, stop).await;
@@ -93,19 +102,24 @@ impl Job {
     }
 
     async fn run_here(self, context: &Context, stop: &CancellationToken) -> Result<Outcome> {
-        let (client, stop) = (context.connect().await?, stop.clone());
+        let mut clients = Vec::new();
+        for _ in 0..self.clients().get() {
+            clients.push(context.connect().await?);
+        }
+        let stop = stop.clone();
         // As a task, like the client's own: the main thread costs a wake-up each way.
         let job = tokio::spawn(async move {
+            let client = &clients[0];
             match self {
-                Self::Produce(job) => job.run(&client, &stop).await,
-                Self::Latency(job) => job.run(&client, &stop).await,
-                Self::Consume(job) => job.run(&client, &stop).await,
-                Self::Publish(job) => job.run(&client, &stop).await,
-                Self::Request(job) => job.run(&client, &stop).await,
-                Self::Find(job) => job.run(&client, &stop).await,
-                Self::Hold(job) => job.run(&client, &stop).await,
-                Self::Delivery(job) => job.run(&client, &stop).await,
-                Self::Transform(job) => job.run(&client, &stop).await,
+                Self::Produce(job) => job.run(&clients, &stop).await,
+                Self::Latency(job) => job.run(client, &stop).await,
+                Self::Consume(job) => job.run(&clients, &stop).await,
+                Self::Publish(job) => job.run(client, &stop).await,
+                Self::Request(job) => job.run(client, &stop).await,
+                Self::Find(job) => job.run(client, &stop).await,
+                Self::Hold(job) => job.run(client, &stop).await,
+                Self::Delivery(job) => job.run(client, &stop).await,
+                Self::Transform(job) => job.run(client, &stop).await,
             }
         });
         output::waiting("measuring", job).await?
@@ -137,11 +151,12 @@ async fn basic_jobs(
     stop: &CancellationToken,
     context: &Context,
 ) -> Result<()> {
+    let has_headers = load.content.headers > 0;
     let produce = Job::Produce(write::Bulk::new(name, load.clone()));
     let written = produce.run(context, stop).await?;
     written.print(context)?;
 
-    let consume = Job::Consume(read::Backlog::new(name, written.tally.records));
+    let consume = Job::Consume(read::Backlog::new(name, written.tally.records, has_headers));
     let read = consume.run(context, stop).await?;
     if stop.is_cancelled() {
         return Ok(());

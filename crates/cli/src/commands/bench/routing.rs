@@ -81,20 +81,22 @@ impl Publish {
         }));
         client.bind(name, bindings).await?;
         let publisher = client.publisher(name).await?;
-        let mut payloads = self.load.payloads();
-        let (start, mut records) = (Instant::now(), 0);
-        while let left @ 1.. = self.load.left(records, start, stop) {
-            for _ in 0..left.min(RECORDS_PER_CLOCK_READ) {
-                let key = &keys[records as usize % keys.len()];
+        let (mut payloads, run) = self.load.begin(stop)?;
+        while let Some(numbers) = run.take(RECORDS_PER_CLOCK_READ) {
+            for number in numbers {
+                let key = &keys[number as usize % keys.len()];
                 publisher
-                    .enqueue(payloads.record(records).routing_key(key))
+                    .enqueue(payloads.record(number).routing_key(key))
                     .await?;
-                records += 1;
             }
         }
         publisher.flush().await?;
-        let elapsed = start.elapsed();
-        Ok(Outcome::new("publish", payloads.tally(records), elapsed))
+        let elapsed = run.start.elapsed();
+        Ok(Outcome::new(
+            "publish",
+            payloads.tally(run.taken()),
+            elapsed,
+        ))
     }
 }
 
@@ -134,17 +136,17 @@ impl Request {
     }
 
     async fn ask(&self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
-        let (mut payloads, mut waits) = (self.load.payloads(), Waits::new());
+        let mut waits = Waits::new();
         let mut outcome = Outcome::new("request", Tally::default(), Duration::ZERO);
-        let start = Instant::now();
-        while self.load.left(outcome.tally.records, start, stop) > 0 {
-            let (record, sent) = (payloads.record(outcome.tally.records), Instant::now());
+        let (mut payloads, run) = self.load.begin(stop)?;
+        while let Some(numbers) = run.take(1) {
+            let (record, sent) = (payloads.record(numbers.start), Instant::now());
             let reply = client.request(&self.topic, record, PATIENCE).await?;
             waits.add(sent.elapsed());
             ensure!(reply.value == record.value, "a request got another's reply");
             outcome.tally.add(record.key, record.value);
         }
-        (outcome.elapsed, outcome.waits) = (start.elapsed(), Some(waits));
+        (outcome.elapsed, outcome.waits) = (run.start.elapsed(), Some(waits));
         Ok(outcome)
     }
 }

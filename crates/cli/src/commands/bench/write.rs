@@ -1,17 +1,22 @@
 //! The jobs that write. The clock starts once the producer knows the topic's leaders, and stops
 //! when the last record is acknowledged.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use stratalog_api::limits::RECORD_BYTES;
-use stratalog_client::{Client, ProducerOptions};
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use stratalog_client::{Client, Producer, ProducerOptions};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::DEFAULT_BYTES;
 use super::outcome::{Outcome, Waits};
-use super::payloads::{Payloads, STUCK_KEY};
+use super::payloads::{Content, Payloads, STUCK_KEY};
 use crate::{output, parse};
 
 pub const RECORDS_PER_CLOCK_READ: u64 = 256;
@@ -19,13 +24,8 @@ pub const RECORDS_PER_CLOCK_READ: u64 = 256;
 /// Which records to write, and how many.
 #[derive(Clone, clap::Args)]
 pub struct Load {
-    /// Bytes in each record's value
-    #[arg(long, value_name = "B", default_value = "100", value_parser = record_size)]
-    size: usize,
-
-    /// Give the records this many different keys, in turn [default: no keys]
-    #[arg(long, value_name = "N")]
-    keys: Option<NonZeroU64>,
+    #[command(flatten)]
+    pub content: Content,
 
     /// Stop after this long
     #[arg(long, value_name = "D", default_value = "3s", value_parser = parse::duration)]
@@ -34,31 +34,45 @@ pub struct Load {
     /// Stop after this many records [default: as many as make 1 GiB]
     #[arg(long, value_name = "N", value_parser = parse::positive::<u64>)]
     records: Option<u64>,
-
-    /// The same seed makes the same records
-    #[arg(long, value_name = "N", default_value = "0")]
-    seed: u64,
-}
-
-fn record_size(text: &str) -> Result<usize> {
-    let size = usize::try_from(parse::size(text)?)?;
-    let limit = output::size(RECORD_BYTES as u64);
-    ensure!(size <= RECORD_BYTES, "a record has at most {limit}");
-    Ok(size)
 }
 
 impl Load {
-    pub fn payloads(&self) -> Payloads {
-        Payloads::new(self.seed, self.size, self.keys)
+    /// Makes the records, and then starts the clock.
+    pub fn begin(&self, stop: &CancellationToken) -> Result<(Payloads, Run)> {
+        let payloads = self.content.payloads()?;
+        let usual = DEFAULT_BYTES / payloads.size().max(1);
+        let run = Run {
+            start: Instant::now(),
+            duration: self.duration,
+            records: self.records.unwrap_or(usual),
+            stop: stop.clone(),
+            taken: AtomicU64::new(0),
+        };
+        Ok((payloads, run))
+    }
+}
+
+/// Hands out the numbers of the records to write, until a limit is reached.
+pub struct Run {
+    pub start: Instant,
+    duration: Duration,
+    records: u64,
+    stop: CancellationToken,
+    taken: AtomicU64,
+}
+
+impl Run {
+    /// Up to `most` numbers, all of which must be written.
+    pub fn take(&self, most: u64) -> Option<Range<u64>> {
+        if self.start.elapsed() >= self.duration || self.stop.is_cancelled() {
+            return None;
+        }
+        let first = self.taken.fetch_add(most.min(self.records), Relaxed);
+        (first < self.records).then(|| first..first.saturating_add(most).min(self.records))
     }
 
-    /// How many more records to write, for a run that began at `start` and has written `done`.
-    pub fn left(&self, done: u64, start: Instant, stop: &CancellationToken) -> u64 {
-        if start.elapsed() >= self.duration || stop.is_cancelled() {
-            return 0;
-        }
-        let most = DEFAULT_BYTES / self.size.max(1) as u64;
-        self.records.unwrap_or(most).saturating_sub(done)
+    pub fn taken(&self) -> u64 {
+        self.taken.load(Relaxed).min(self.records)
     }
 }
 
@@ -71,11 +85,15 @@ pub struct Bulk {
     #[command(flatten)]
     load: Load,
 
+    /// How many producers share the work, each with connections of its own
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub producers: NonZeroUsize,
+
     /// The most bytes in a batch [default: the client's, 1 MiB]
     #[arg(long, value_name = "B", value_parser = parse::size)]
     batch_bytes: Option<u64>,
 
-    /// The most bytes not yet acknowledged [default: the client's, 32 MiB]
+    /// The most bytes not yet acknowledged, for each producer [default: the client's, 32 MiB]
     #[arg(long, value_name = "B", value_parser = parse::size)]
     in_flight_bytes: Option<u64>,
 
@@ -89,36 +107,51 @@ impl Bulk {
         Self {
             topic: topic.into(),
             load,
+            producers: NonZeroUsize::MIN,
             batch_bytes: None,
             in_flight_bytes: None,
             stuck_every: None,
         }
     }
 
-    pub async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
+    pub async fn run(self, clients: &[Client], stop: &CancellationToken) -> Result<Outcome> {
         let usual = ProducerOptions::default();
         let or = |given: Option<u64>, usual| given.map_or(usual, |bytes| bytes as usize);
         let options = ProducerOptions {
             batch_bytes: or(self.batch_bytes, usual.batch_bytes),
             buffer_bytes: or(self.in_flight_bytes, usual.buffer_bytes),
         };
-        let producer = client.producer_with(&self.topic, options).await?;
-        let mut payloads = self.load.payloads();
-        let (start, mut records) = (Instant::now(), 0);
-        while let left @ 1.. = self.load.left(records, start, stop) {
-            for _ in 0..left.min(RECORDS_PER_CLOCK_READ) {
-                producer.enqueue(payloads.record(records)).await?;
-                if self.stuck_every.is_some_and(|every| records % every == 0) {
-                    let stuck = payloads.record(records).key(&STUCK_KEY);
-                    producer.enqueue(stuck).await?;
-                }
-                records += 1;
+        let connect = |client| Client::producer_with(client, &self.topic, options.clone());
+        let producers = try_join_all(clients.iter().map(connect)).await?;
+        let (mut payloads, run) = self.load.begin(stop)?;
+        let run = Arc::new(run);
+        let write = |producer| write(producer, payloads.clone(), run.clone(), self.stuck_every);
+        let mut writers = JoinSet::from_iter(producers.into_iter().map(write));
+        while let Some(written) = writers.join_next().await {
+            written??;
+        }
+        let elapsed = run.start.elapsed();
+        let tally = payloads.tally_with_headers(run.taken());
+        Ok(Outcome::new("produce", tally, elapsed))
+    }
+}
+
+async fn write(
+    producer: Producer,
+    mut payloads: Payloads,
+    run: Arc<Run>,
+    stuck_every: Option<NonZeroU64>,
+) -> Result<()> {
+    while let Some(numbers) = run.take(RECORDS_PER_CLOCK_READ) {
+        for number in numbers {
+            producer.enqueue(payloads.record(number)).await?;
+            if stuck_every.is_some_and(|every| number % every == 0) {
+                let stuck = payloads.record(number).key(&STUCK_KEY);
+                producer.enqueue(stuck).await?;
             }
         }
-        producer.flush().await?;
-        let elapsed = start.elapsed();
-        Ok(Outcome::new("produce", payloads.tally(records), elapsed))
     }
+    Ok(producer.flush().await?)
 }
 
 #[derive(clap::Args)]
@@ -140,17 +173,15 @@ impl Single {
     /// It goes on after a failed write, so that it can watch a cluster being restarted.
     pub async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
         let producer = client.producer(&self.topic).await?;
-        let mut payloads = self.load.payloads();
         let mut outcome = Outcome::new("latency", Default::default(), Duration::ZERO);
         let mut waits = Waits::new();
-        let (start, mut tried) = (Instant::now(), 0);
-        while self.load.left(tried, start, stop) > 0 {
-            let record = payloads.record(tried);
+        let (mut payloads, run) = self.load.begin(stop)?;
+        while let Some(numbers) = run.take(1) {
+            let record = payloads.record(numbers.start);
             let (key, value) = (record.key, record.value);
             let sent = Instant::now();
             let stored = producer.send(record).await?.await;
             waits.add(sent.elapsed());
-            tried += 1;
             match stored {
                 Ok(_) => outcome.tally.add(key, value),
                 Err(error) if outcome.tally.records == 0 => return Err(error.into()),
@@ -162,7 +193,7 @@ impl Single {
                 }
             }
         }
-        (outcome.elapsed, outcome.waits) = (start.elapsed(), Some(waits));
+        (outcome.elapsed, outcome.waits) = (run.start.elapsed(), Some(waits));
         Ok(outcome)
     }
 }
