@@ -7,6 +7,7 @@ mod cli_cluster;
 mod cli_groups;
 mod cli_records;
 mod cli_topics;
+mod compression;
 mod crashes;
 mod faults;
 mod groups;

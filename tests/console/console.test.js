@@ -61,11 +61,12 @@ test("a topic is created, and a refusal names its cause", async () => {
   await photograph(page, "create-topic");
   await dialog().getByLabel("Name").fill("wide");
   await dialog().getByLabel("Partitions").fill("30");
+  await dialog().getByLabel("Compression").selectOption("zstd");
   await press("Create", dialog());
   await see("1–25 of 30");
   await press("Next");
   assert.deepEqual(await column("Partitions", 1), ["25", "26", "27", "28", "29"]);
-  assert.match(await cluster.run("topic list"), /wide\s+30/);
+  assert.match(await cluster.run("topic list"), /wide\s+30.*zstd/);
   await visit("topics/orders");
   await row("Groups", "mailer").waitFor();
   await photograph(page, "topic");

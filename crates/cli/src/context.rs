@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::Value;
 use stratalog_api::v1::ErrorReason;
-use stratalog_client::{Client, ClientOptions, Token, Trust};
+use stratalog_client::{Client, ClientOptions, Token, Trust, WireCompression};
 use tokio::time::{Instant, sleep};
 
 use crate::output::{self, Format};
@@ -73,6 +73,15 @@ pub struct Context {
     #[arg(value_parser = parse::positive_duration_ms)]
     timeout: u64,
 
+    /// Compress what is sent and received, for a slow or metered network: zstd or gzip
+    #[arg(
+        long,
+        global = true,
+        env = "STRATALOG_WIRE_COMPRESSION",
+        value_name = "CODEC"
+    )]
+    wire_compression: Option<WireCompression>,
+
     /// Do not ask before deleting something
     #[arg(short, long, global = true)]
     yes: bool,
@@ -112,6 +121,7 @@ impl Context {
             timeout: Duration::from_millis(self.timeout),
             trust: (self.ca.as_ref().map(Trust::from_file).transpose()).context("--ca")?,
             token: self.token()?,
+            compression: self.wire_compression,
         })
     }
 

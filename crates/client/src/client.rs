@@ -13,6 +13,7 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
+use crate::WireCompression;
 use crate::link::{Channel, Link};
 use crate::nodes::Nodes;
 use crate::numbering::{Numbering, SpareIds};
@@ -27,6 +28,8 @@ pub struct ClientOptions {
     pub trust: Option<Trust>,
     /// Sent with each call. Without `trust`, only loopback addresses are dialled, so that it stays secret.
     pub token: Option<Token>,
+    /// Compresses requests, and so asks for compressed replies. It pays on a slow or metered network.
+    pub compression: Option<WireCompression>,
 }
 
 impl Default for ClientOptions {
@@ -35,6 +38,7 @@ impl Default for ClientOptions {
             timeout: Duration::from_secs(30),
             trust: None,
             token: None,
+            compression: None,
         }
     }
 }

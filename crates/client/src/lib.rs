@@ -45,6 +45,7 @@ pub use link::Channel;
 pub use producer::{BatchReceipt, Producer, ProducerOptions, Receipt, Stored, Target};
 pub use reader::{Fetched, ReadOptions, Reader};
 pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};
+pub use stratalog_compress::wire::Codec as WireCompression;
 pub use stratalog_tls::Trust;
 pub use token::Token;
 

@@ -4,9 +4,12 @@ use std::net::IpAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
+use futures_util::future::MapOk;
 use hyper_util::rt::TokioIo;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
+use stratalog_compress::wire::{ACCEPT_ENCODING, Codec, ENCODING};
 use stratalog_tls::Trust;
 use tonic::Status;
 use tonic::body::Body;
@@ -24,6 +27,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A node that hangs or is cut off is given up after these two together.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Far beyond any reply, and an end to one that would inflate for ever.
+const INFLATED_REPLY_BYTES: usize = 1 << 30;
 
 const FRAME_BYTES: u32 = 1 << 20;
 const STREAM_WINDOW_BYTES: u32 = 16 << 20;
@@ -72,8 +78,11 @@ impl Link {
             }
             None => endpoint.connect_lazy(),
         };
-        let token = options.token.clone();
-        let channel = Channel { connection, token };
+        let channel = Channel {
+            connection,
+            token: options.token.clone(),
+            compression: options.compression,
+        };
         Ok(Self {
             address: address.to_owned(),
             produce_stream: ProduceStream::new(channel.clone()),
@@ -112,17 +121,18 @@ fn with_tls(endpoint: Endpoint, trust: Trust) -> transport::Channel {
         .connect_with_connector_lazy(connector)
 }
 
-/// What a generated stub is made over: the connection to one node, with the client's token.
+/// What a generated stub is made over: the connection to one node, with the client's token and compression.
 #[derive(Clone, Debug)]
 pub struct Channel {
     connection: transport::Channel,
     token: Option<Token>,
+    compression: Option<Codec>,
 }
 
 impl Service<Request<Body>> for Channel {
     type Response = Response<Body>;
     type Error = transport::Error;
-    type Future = transport::channel::ResponseFuture;
+    type Future = MapOk<transport::channel::ResponseFuture, fn(Response<Body>) -> Response<Body>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         self.connection.poll_ready(context)
@@ -132,7 +142,21 @@ impl Service<Request<Body>> for Channel {
         if let Some(token) = &self.token {
             (request.headers_mut()).insert(AUTHORIZATION, token.authorization());
         }
-        self.connection.call(request)
+        if let Some(codec) = self.compression {
+            for header in [ENCODING, ACCEPT_ENCODING] {
+                request.headers_mut().insert(header, codec.header_value());
+            }
+            request = request.map(|body| codec.compress_body(body));
+        }
+        self.connection.call(request).map_ok(decompressed)
+    }
+}
+
+fn decompressed(mut response: Response<Body>) -> Response<Body> {
+    match Codec::take_from(response.headers_mut()) {
+        Ok(Some(codec)) => response.map(|body| codec.decompress_body(body, INFLATED_REPLY_BYTES)),
+        Ok(None) => response,
+        Err(unknown) => unknown.into_http(),
     }
 }
 

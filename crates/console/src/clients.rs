@@ -46,6 +46,7 @@ impl Clients {
             timeout,
             trust: self.trust.clone(),
             token: key.0.clone(),
+            compression: None,
         };
         let client = Client::connect_with([self.address.clone()], options).await?;
         let mut open = self.open.lock();

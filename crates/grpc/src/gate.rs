@@ -1,5 +1,8 @@
 //! What every call passes before its request is read. It gets its caller, or is refused for its token,
 //! and it goes on its connection's account.
+//!
+//! Only a call that names a compression for its own messages gets its replies that way. Accepting one
+//! is no wish for it: the stubs of Java, Python and C++ always say that they accept gzip.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use http_body_util::Full;
 use parking_lot::Mutex;
+use stratalog_compress::wire::{ACCEPT_ENCODING, ACCEPTED, Codec, HEADER_BYTES};
 use stratalog_node::{Caller, Node};
 use tonic::Status;
 use tonic::body::Body;
@@ -18,9 +22,10 @@ use tonic::codegen::http::{Extensions, HeaderValue, Request, Response};
 use tonic::service::Routes;
 use tower::Service;
 
+use crate::STANDARD_REQUEST_BYTES;
 use crate::memory::Account;
 use crate::replies::{Charged, charged};
-use crate::requests::{HEADER_BYTES, Metered, Requests};
+use crate::requests::{Metered, Requests};
 use crate::shape::Shape;
 
 /// Open to all, since the probes of load balancers and orchestrators cannot send a token.
@@ -60,23 +65,31 @@ impl Service<Request<Body>> for Gate {
         if let Err(refusal) = caller.authenticate()
             && !parts.uri.path().starts_with(HEALTH)
         {
-            return ready(Ok(charged(
-                Status::from(refusal).into_http(),
-                account,
-                call,
-            )))
-            .boxed();
+            let response = Status::from(refusal).into_http();
+            return ready(Ok(charged(response, account, call, None))).boxed();
         }
+        let codec = match Codec::take_from(&mut parts.headers) {
+            Ok(codec) => codec,
+            Err(refusal) => {
+                let mut response = refusal.into_http();
+                response.headers_mut().insert(ACCEPT_ENCODING, ACCEPTED);
+                return ready(Ok(charged(response, account, call, None))).boxed();
+            }
+        };
         let body = match Shape::of_method(parts.uri.path()) {
             Some(shape) => {
-                let opened = (caller, Requests::new(body, shape));
+                let opened = (caller, Requests::new(body, shape, codec));
                 parts.extensions.insert(Handover::new(opened));
                 Body::new(Full::new(EMPTY_REQUEST))
             }
-            None => Body::new(body),
+            None => match codec {
+                Some(codec) => codec.decompress_body(Body::new(body), STANDARD_REQUEST_BYTES),
+                None => Body::new(body),
+            },
         };
+        let codec = codec.filter(|codec| codec.is_accepted_by(&parts.headers));
         let response = self.routes.call(Request::from_parts(parts, body));
-        (response.map(|response| Ok(charged(response?, account, call)))).boxed()
+        (response.map(move |response| Ok(charged(response?, account, call, codec)))).boxed()
     }
 }
 

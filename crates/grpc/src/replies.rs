@@ -10,13 +10,13 @@ use futures_util::stream::{self, BoxStream};
 use http_body::Frame;
 use prost::Message;
 use stratalog_api::Error;
+use stratalog_compress::wire::{Codec, ENCODING, HEADER_BYTES};
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap};
 use tonic::{Response, Status};
 
 use crate::gate::Handover;
 use crate::memory::{Account, Charge};
-use crate::requests::HEADER_BYTES;
 
 /// Streams `replies` until their first error, each from a buffer of its own. tonic's encoder would keep
 /// its largest for as long as the stream lasts, which is a megabyte for each consumer that has gone idle.
@@ -66,12 +66,26 @@ pub fn charged(
     response: http::Response<Body>,
     account: Arc<Account>,
     call: Charge,
+    codec: Option<Codec>,
 ) -> http::Response<Charged> {
     let (mut parts, body) = response.into_parts();
     let (body, weight) = match Handover::take_from(&mut parts.extensions) {
         // Behind each reply that HTTP/2 holds, about one more has been read and waits.
         Some(streamed) => (streamed, 2),
         None => (body, 1),
+    };
+    let (body, weight) = match codec {
+        None => (body, weight),
+        Some(codec) => {
+            parts.headers.insert(ENCODING, codec.header_value());
+            let plain = Uncompressed {
+                body,
+                weight,
+                account: account.clone(),
+                last: None,
+            };
+            (codec.compress_body(Body::new(plain)), 1)
+        }
     };
     let call = Arc::new(call);
     http::Response::from_parts(
@@ -83,6 +97,34 @@ pub fn charged(
             call,
         },
     )
+}
+
+/// Replies on their way to be compressed. Each is charged until the next is asked for.
+struct Uncompressed {
+    body: Body,
+    weight: usize,
+    account: Arc<Account>,
+    last: Option<Charge>,
+}
+
+impl http_body::Body for Uncompressed {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        self.last = None;
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let data = (frame.iter().flatten()).find_map(Frame::data_ref);
+        self.last = data.map(|data| self.account.charge(data.len() * self.weight));
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
 }
 
 pub struct Charged {

@@ -2,12 +2,7 @@
 //!
 //! tonic would buffer and decode a request before anything could count it, and keep a stream's largest
 //! buffer for as long as the stream lasts. So it gets an empty request, and the real ones are read here.
-//!
-//! ```text
-//! 0  u8   1 if it is compressed
-//! 1  u32  length, big-endian
-//! 5       the message
-//! ```
+//! The limit on a request and its charge are those of its decompressed size.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,13 +13,13 @@ use http_body::{Body as _, Frame};
 use prost::Message;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Error, limits};
+use stratalog_compress::wire::{Codec, HEADER_BYTES};
 use tonic::Status;
 use tonic::body::Body;
 
 use crate::memory::{Account, Charge, Reading};
 use crate::shape::Shape;
 
-pub const HEADER_BYTES: usize = 5;
 /// At most what a list item takes once it is decoded.
 const ITEM_BYTES: usize = 256;
 
@@ -77,17 +72,30 @@ impl Drop for Metered {
 pub struct Requests {
     body: Metered,
     shape: &'static Shape,
+    codec: Option<Codec>,
     /// What is left of the body's last frame.
     ahead: Bytes,
+}
+
+/// What comes before a message.
+#[derive(Clone, Copy)]
+struct Header {
+    length: usize,
+    codec: Option<Codec>,
 }
 
 /// What a decoded request costs, until this is dropped.
 pub type Cost = [Charge; 2];
 
 impl Requests {
-    pub fn new(body: Metered, shape: &'static Shape) -> Requests {
+    pub fn new(body: Metered, shape: &'static Shape, codec: Option<Codec>) -> Requests {
         let ahead = Bytes::new();
-        Requests { body, shape, ahead }
+        Requests {
+            body,
+            shape,
+            codec,
+            ahead,
+        }
     }
 
     pub fn account(&self) -> &Arc<Account> {
@@ -96,14 +104,11 @@ impl Requests {
 
     /// The request of a call that takes one. It is refused while memory is short.
     pub async fn only<T: Message + Default>(mut self) -> Result<(T, Cost), Status> {
-        let length = self.length().await?;
-        let length = length.ok_or_else(|| invalid("the call has no request"))?;
-        if !self.account().has_room(length) {
-            return Err(busy());
-        }
-        let request = self.message(length).await?;
+        let header = self.header().await?;
+        let header = header.ok_or_else(|| invalid("the call has no request"))?;
+        let request = self.message(header, Account::has_room).await?;
         // Some clients take an answer that comes before they have finished sending for a failure.
-        match self.length().await? {
+        match self.header().await? {
             None => Ok(request),
             Some(_) => Err(invalid("the call takes one request, and has more")),
         }
@@ -111,13 +116,13 @@ impl Requests {
 
     /// The next request of a stream.
     pub async fn next<T: Message + Default>(&mut self) -> Result<Option<(T, Cost)>, Status> {
-        match self.length().await? {
-            Some(length) => self.message(length).await.map(Some),
+        match self.header().await? {
+            Some(header) => self.message(header, |_, _| true).await.map(Some),
             None => Ok(None),
         }
     }
 
-    async fn length(&mut self) -> Result<Option<usize>, Status> {
+    async fn header(&mut self) -> Result<Option<Header>, Status> {
         if !self.has_more().await? {
             return Ok(None);
         }
@@ -128,9 +133,12 @@ impl Requests {
         })
         .await?;
         let [flag, length @ ..] = header;
+        let codec = self.codec.filter(|_| flag == 1);
         match u32::from_be_bytes(length) as usize {
-            _ if flag != 0 => Err(invalid("the request is compressed, or is not gRPC")),
-            length @ ..=limits::REQUEST_BYTES => Ok(Some(length)),
+            _ if flag != 0 && codec.is_none() => Err(invalid(
+                "the request is compressed without a grpc-encoding, or is not gRPC",
+            )),
+            length @ ..=limits::REQUEST_BYTES => Ok(Some(Header { length, codec })),
             length => Err(beyond(format!(
                 "the request is {length} bytes long; the limit is {}",
                 limits::REQUEST_BYTES
@@ -138,11 +146,27 @@ impl Requests {
         }
     }
 
-    async fn message<T: Message + Default>(&mut self, length: usize) -> Result<(T, Cost), Status> {
-        let encoded = self.account().charge(length);
+    async fn message<T: Message + Default>(
+        &mut self,
+        Header { length, codec }: Header,
+        has_room: fn(&Account, usize) -> bool,
+    ) -> Result<(T, Cost), Status> {
+        let admit = move |account: &Arc<Account>, bytes| {
+            (has_room(account, bytes).then(|| account.charge(bytes))).ok_or_else(busy)
+        };
+        let mut encoded = admit(self.account(), length)?;
         let mut message = Vec::with_capacity(length);
         self.take(length, |part| message.extend_from_slice(part))
             .await?;
+        if let Some(codec) = codec {
+            let account = self.account().clone();
+            let admit = move |plain: Vec<u8>| match account.is_closed() {
+                true => Err(busy()),
+                false => Ok((admit(&account, plain.len())?, plain)),
+            };
+            let plain = codec.decompress(message.into(), limits::REQUEST_BYTES, admit);
+            (encoded, message) = Box::pin(plain).await??;
+        }
         let items = self.shape.count_items(&message);
         if items > limits::LIST_ITEMS {
             return Err(beyond(format!(

@@ -4,10 +4,12 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use prost::Message;
+use stratalog_api::Batch;
+use stratalog_compress::stored::{self, Block, Flaw};
 use stratalog_engine::catalog::{CATALOG_LOG, Catalog};
 use stratalog_engine::stored::CatalogChange;
 use stratalog_log::offline::{Inspection, Piece};
-use stratalog_log::{Error, FrameKind, LogId, LogIndex};
+use stratalog_log::{Error, Frame, FrameKind, LogId, LogIndex};
 use stratalog_raft::{Member, machine_state};
 
 use crate::start::{IDENTITY_LOG, STORE_DIR};
@@ -22,12 +24,22 @@ impl Stopped {
     /// It blocks, and keeps the node from starting until it is dropped.
     pub fn open(data_dir: &Path) -> Result<Stopped, Error> {
         let store = Inspection::open(&data_dir.join(STORE_DIR))?;
+        let store = store.checking(|frame| {
+            let decoded = Stopped::batches_of(frame);
+            decoded.map(drop).map_err(|flaw| flaw.to_string())
+        });
         let mut logs = store.logs().into_iter().map(|summary| summary.log);
         let catalog = match logs.rfind(|log| Member::stored_under(*log).0 == CATALOG_LOG) {
             Some(log) => read_catalog(&store, log)?,
             None => Catalog::founded(&[]),
         };
         Ok(Stopped { store, catalog })
+    }
+
+    /// The records of a frame. One that fails here is a gap to every reader of the store.
+    pub fn batches_of(frame: &Frame) -> Result<Vec<Batch>, Flaw> {
+        let blocks = stored::blocks(frame.encoding, frame.body.bytes().clone(), frame.count)?;
+        blocks.into_iter().map(Block::decode).collect()
     }
 
     /// The topic and the partition that `log` is a replica of.

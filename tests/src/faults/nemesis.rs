@@ -405,6 +405,7 @@ impl<'a> Nemesis<'a> {
                 let request = v1::AlterTopicRequest {
                     name,
                     partitions: Some(partitions),
+                    compression: stage.any_compression().into(),
                     ..Default::default()
                 };
                 insist(stage, &request, || {

@@ -125,11 +125,17 @@ impl Stage {
         (*id, channel.clone())
     }
 
-    /// Creates a topic that the nemesis may add partitions to.
+    pub fn any_compression(&self) -> v1::Compression {
+        use v1::Compression::{Lz4, None, Zstd};
+        [None, Lz4, Zstd][self.rng().usize(..3)]
+    }
+
+    /// Creates a topic that the nemesis may add partitions to, changing its compression as it does.
     pub async fn create_topic(&self, name: &str, partitions: u32) -> Result<(), Error> {
         let request = v1::CreateTopicRequest {
             name: name.into(),
             partitions,
+            compression: self.any_compression().into(),
             ..Default::default()
         };
         self.client.create_topic(request).await?;

@@ -24,6 +24,11 @@ function createTopic() {
     ["consumed_after", "once consumed, and this old"],
     ["max_age", "at this age, even if unread"],
   ];
+  const codecs = [
+    ["none", "none"],
+    ["lz4", "lz4, the faster"],
+    ["zstd", "zstd, the smaller"],
+  ];
   ask({
     title: "Create a topic",
     fields: [
@@ -38,11 +43,12 @@ function createTopic() {
         field("Delete records", select("rule", rules)),
         field("Age", h("input", { name: "age", value: "7d", required: true })),
       ),
+      field("Compression", select("compression", codecs)),
     ],
     verb: "Create",
     async act(typed) {
       const settings = { partitions: Number(typed.partitions), replicas: Number(typed.replicas), [typed.rule]: parseDuration(typed.age) };
-      const topic = await call("create-topic", { name: typed.topic.trim(), ...settings });
+      const topic = await call("create-topic", { name: typed.topic.trim(), compression: typed.compression, ...settings });
       location.hash = href("topics", topic.name);
       return `Created ${topic.name} with ${plural(topic.partitions, "partition")}.`;
     },
@@ -141,7 +147,7 @@ function details(visit, name) {
     fill(status, down > 0 && notice("bad", `${plural(down, "partition")} unavailable`, ["The totals leave them out."]));
     fill(stats, [
       stat("Records", count(sum(rows, (row) => row.records)), `${count(sum(rows, (row) => row.end))} ever stored`),
-      stat("Size", bytes(sum(rows, (row) => row.size)), "of one replica"),
+      stat("Size", bytes(sum(rows, (row) => row.size)), "of one replica, on disk"),
       stat("Partitions", count(topic.partitions), down ? `${count(down)} unavailable` : "all have a leader", down ? "bad" : ""),
       stat(
         "Replicas",
@@ -153,6 +159,7 @@ function details(visit, name) {
     const about = facts([
       ["Retention", retention(topic.retention)],
       ["Size limit", topic.max_bytes ? bytes(topic.max_bytes) : "none"],
+      ["Compression", topic.compression],
       ["Ids are remembered", topic.dedup_window ? `for ${duration(topic.dedup_window)}` : "never"],
       ["Oldest records kept by", topic.kept_by.length > 0 && topic.kept_by.map((reason) => h("div", sentence(reason)))],
     ]);

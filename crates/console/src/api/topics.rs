@@ -81,6 +81,7 @@ fn settings(topic: &v1::Topic) -> Value {
         "replicas": topic.replicas,
         "retention": retention,
         "max_bytes": topic.max_bytes,
+        "compression": topic.compression().name(),
         "dedup_window": topic.dedup_window_ms,
     })
 }
@@ -93,11 +94,14 @@ pub(super) struct Create {
     replicas: u32,
     max_age: Option<u64>,
     consumed_after: Option<u64>,
+    compression: Option<String>,
 }
 
 pub(super) async fn create(call: Call, ask: Create) -> Answer {
     let rule = (ask.max_age.map(Rule::MaxAgeMs)).or(ask.consumed_after.map(Rule::ConsumedAfterMs));
+    let compression = ask.compression.as_deref().map(v1::Compression::from_name);
     let request = v1::CreateTopicRequest {
+        compression: compression.transpose()?.unwrap_or_default().into(),
         name: ask.name,
         partitions: ask.partitions,
         replicas: ask.replicas,

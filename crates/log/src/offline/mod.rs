@@ -20,7 +20,11 @@ pub struct Inspection {
     disk: Disk,
     recovered: Recovered,
     lock: Lock,
+    check: Check,
 }
+
+/// Says what is wrong with a frame whose checksums hold, if anything is.
+pub type Check = fn(&Frame) -> Result<(), String>;
 
 /// What the checkpoint and the journal say of a log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +89,13 @@ impl Inspection {
             disk,
             recovered,
             lock,
+            check: |_| Ok(()),
         })
+    }
+
+    /// From now on, a frame that fails `check` is a gap, as one that fails its checksum is.
+    pub fn checking(self, check: Check) -> Inspection {
+        Inspection { check, ..self }
     }
 
     pub fn journal_damage(&self) -> Result<Option<JournalDamage>, Error> {
@@ -158,7 +168,7 @@ impl Inspection {
         from: LogIndex,
         visit: impl FnMut(Piece) -> ControlFlow<B>,
     ) -> Result<ControlFlow<B>, Error> {
-        read(&self.disk, self.contents(log)?, from, visit)
+        read(&self.disk, self.contents(log)?, from, self.check, visit)
     }
 
     /// Reads all of a log. `progress` gets the size of each sound frame.
@@ -191,6 +201,7 @@ fn read<B>(
     disk: &Disk,
     contents: &Contents,
     from: LogIndex,
+    check: Check,
     mut visit: impl FnMut(Piece) -> ControlFlow<B>,
 ) -> Result<ControlFlow<B>, Error> {
     let from = from.max(contents.lowest());
@@ -204,7 +215,7 @@ fn read<B>(
             let piece = match found {
                 Found::Frame(header, _) if header.id.index < from => continue,
                 Found::Frame(_, bytes) => {
-                    Piece::Frame(Frame::decode(&mut Bytes::copy_from_slice(bytes))?)
+                    checked(Frame::decode(&mut Bytes::copy_from_slice(bytes))?, check)
                 }
                 Found::Gap(mut gap) => {
                     gap.frames = gap.frames.start.max(from)..gap.frames.end.max(from);
@@ -220,5 +231,17 @@ fn read<B>(
         }
     }
     let mut unwritten = contents.unwritten().filter(|frame| frame.id.index >= from);
-    Ok(unwritten.try_for_each(|frame| visit(Piece::Frame(frame.clone()))))
+    Ok(unwritten.try_for_each(|frame| visit(checked(frame.clone(), check))))
+}
+
+fn checked(frame: Frame, check: Check) -> Piece {
+    let index = frame.id.index;
+    match check(&frame) {
+        Ok(()) => Piece::Frame(frame),
+        Err(why) => Piece::Gap(Gap {
+            frames: index..LogIndex(index.0 + 1),
+            offsets: frame.base_offset..frame.end_offset(),
+            detail: format!("frame {index}: {why}"),
+        }),
+    }
 }

@@ -7,7 +7,7 @@
 use std::fs;
 use std::ops::ControlFlow;
 
-use super::{Inspection, Piece, Verdict};
+use super::{Check, Inspection, Piece, Verdict};
 use crate::checkpoint::Checkpoint;
 use crate::contents::Contents;
 use crate::disk::{Disk, LogFile};
@@ -30,6 +30,7 @@ impl Inspection {
             disk,
             recovered,
             lock,
+            check,
         } = self;
         let folder = format!("{DAMAGED_DIR}/{}", next_folder(&disk));
         let keep = |name: &str| keep(&disk, &folder, name);
@@ -82,7 +83,7 @@ impl Inspection {
                 (None, _) => None,
             };
             let log = store.log(verdict.log);
-            log.replace(copy(&disk, contents, &log, &mut progress)?, state)?;
+            log.replace(copy(&disk, contents, check, &log, &mut progress)?, state)?;
         }
         store.close();
         Ok(())
@@ -134,6 +135,7 @@ fn restart_journal(disk: &Disk, recovered: &Recovered) -> Result<(), Error> {
 fn copy(
     disk: &Disk,
     contents: &Contents,
+    check: Check,
     log: &Log,
     progress: &mut impl FnMut(u64),
 ) -> Result<crate::Staging, Error> {
@@ -152,7 +154,7 @@ fn copy(
         }
         ControlFlow::Continue(())
     };
-    let copied = super::read(disk, contents, LogIndex(0), |piece| match piece {
+    let copied = super::read(disk, contents, LogIndex(0), check, |piece| match piece {
         Piece::Frame(frame) => add(frame),
         Piece::Gap(gap) => (gap.frames.start.0..gap.frames.end.0).try_for_each(|index| {
             let start = terms.iter().rfind(|start| start.index.0 <= index);

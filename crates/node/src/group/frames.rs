@@ -1,7 +1,7 @@
 //! Reading the records at given offsets, which may be few and scattered.
 //!
 //! A frame that is wanted whole is passed on as it is. One that is wanted in part is indexed and
-//! cached, since other consumers will want the rest: it is verified and walked once for all of them.
+//! cached, since other consumers will want the rest: it is verified, decoded and walked once for all of them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
@@ -258,15 +258,16 @@ async fn read(node: Node, log: LogNumber, from: u64, bytes: usize) -> Frames {
     if let Some(partition) = node.machines.get_as::<Partition>(log)
         && (partition.bounds().start..partition.bounds().end).contains(&from)
         && let Ok(records) = partition.records()
-        && let Ok(frames) = records.read(Offset(from), bytes).await
+        && let Ok(frames) = records
+            .read(Offset(from), partition.stored_size(bytes))
+            .await
         && frames
             .first()
             .is_some_and(|first| first.base_offset.0 <= from)
     {
-        let frames = frames.into_iter().map(|frame| {
-            let batch = Batch::trusted(frame.body.into_bytes(), frame.count);
-            Frame::new(frame.base_offset.0, frame.append_time, batch)
-        });
+        let runs = partition.unpack(frames, from, (u32::MAX, bytes)).await?;
+        let frames = (runs.into_iter())
+            .map(|run| Frame::new(run.base_offset, run.append_time_ms, run.batch));
         return Ok(frames.collect());
     }
     // This replica is absent, behind or damaged, or the records are gone.

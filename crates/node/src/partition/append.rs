@@ -2,11 +2,13 @@
 
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, Traits};
+use stratalog_compress::stored::PLAIN;
 use stratalog_engine::stored::PartitionCommand;
 use stratalog_engine::stored::partition_command::Kind;
 use stratalog_raft::{Body, LogNumber};
 
 use super::ids::Screening;
+use super::pack::Packing;
 use super::{Lead, Partition};
 use crate::Node;
 use crate::calls::Call;
@@ -39,16 +41,25 @@ struct Offer<'a> {
     count: u32,
     has_ttl: bool,
     screening: Option<Screening<'a>>,
+    packing: Option<Box<Packing<'a>>>,
 }
 
 impl Partition {
     async fn offer(&self, batch: Batch, traits: Traits, layout: u32) -> Result<Offer<'_>, Error> {
         let body = Body::new(batch.bytes().clone());
+        let mut packing = match self.compression() {
+            Some(codec) => Some(Box::new(Box::pin(self.pack(codec, batch.clone())).await)),
+            None => None,
+        };
         let screening = match traits.has_ids {
             true => Box::pin(self.screen(&batch, layout)).await?,
             false => None,
         };
+        if let (Some(packing), Some(screening)) = (&mut packing, &screening) {
+            Box::pin(packing.drop_duplicates(self, screening)).await?;
+        }
         Ok(Offer {
+            packing,
             body,
             count: batch.count(),
             has_ttl: traits.has_ttl,
@@ -78,9 +89,13 @@ impl Partition {
                 body = Body::new(sifted.batch.into_bytes());
             }
         }
+        let packed = (offer.packing).and_then(|mut packing| packing.body_for(&body));
+        if packed.is_some() && matches!(kind, Kind::Produced(_)) {
+            meta.sent_checksum.get_or_insert(body.checksum());
+        }
         meta.kind = Some(kind);
         self.appended.add(extent.count, body.bytes().len());
-        lead.propose_records(&meta, extent, body);
+        lead.propose_records(&meta, extent, packed.unwrap_or((PLAIN, body)));
         Ok(Appended {
             base_offset: extent.base_offset,
             duplicate: false,

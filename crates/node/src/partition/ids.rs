@@ -50,6 +50,18 @@ pub(super) struct Screening<'a> {
     _turn: MutexGuard<'a, ()>,
 }
 
+/// Each duplicate once, by rising index.
+fn merged<'a>(runs: impl Iterator<Item = &'a DuplicateRun>) -> Vec<DuplicateRun> {
+    let firsts: BTreeMap<_, _> = runs.flat_map(DuplicateRun::each).collect();
+    let single = |(index, (partition, offset))| DuplicateRun {
+        index,
+        count: 1,
+        partition,
+        offset,
+    };
+    firsts.into_iter().map(single).collect()
+}
+
 impl Lead {
     /// Takes the duplicates out of a batch that would be stored at `extent`.
     pub(super) fn sift(
@@ -106,23 +118,25 @@ impl Partition {
         let found = try_join_all(asked.into_iter().map(ask)).await;
         // Nothing is stored yet, and it is not this partition's leader that is elsewhere.
         let found = found.map_err(|error| Error::new(ErrorReason::Unavailable, error.message()))?;
-        let runs = found.into_iter().flat_map(|found| found.duplicates);
-        let firsts: BTreeMap<_, _> = runs.flat_map(|run| run.each()).collect();
-        let elsewhere = firsts
-            .into_iter()
-            .map(|(index, (partition, offset))| DuplicateRun {
-                index,
-                count: 1,
-                partition,
-                offset,
-            });
         Ok(Some(Screening {
             ids,
-            elsewhere: elsewhere.collect(),
+            elsewhere: merged(found.iter().flat_map(|found| &found.duplicates)),
             partition: self.partition,
             window_ms,
             _turn: turn,
         }))
+    }
+
+    /// What [`Lead::sift`] would leave of `batch` now. It remembers nothing.
+    pub(super) fn foresee(&self, batch: Batch, screening: &Screening<'_>) -> Result<Batch, Error> {
+        let (ids, now_ms) = (screening.ids.clone(), self.node.now_ms());
+        let here = self.with_lead(|lead| {
+            let recent = lead.recent_ids(now_ms, screening.window_ms)?;
+            Ok::<_, Error>(recent.find(&ids, self.partition))
+        })??;
+        let known = merged(here.iter().chain(&screening.elsewhere));
+        let sifted = RecentIds::default().sift(batch, ids, &known, 0, Extent::default());
+        Ok(sifted.batch)
     }
 
     fn topic_and_window(&self) -> Result<(Arc<Topic>, u64), Error> {

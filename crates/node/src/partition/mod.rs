@@ -3,7 +3,9 @@
 mod append;
 mod control;
 mod ids;
+mod pack;
 mod read;
+mod unpack;
 
 use std::sync::{Arc, Weak};
 
@@ -13,6 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
+use stratalog_compress::stored::PLAIN;
 use stratalog_engine::partition::{Extent, PartitionState};
 use stratalog_engine::stored::partition_command::Kind;
 use stratalog_engine::stored::{Bounds, PartitionCommand};
@@ -35,6 +38,9 @@ pub(crate) struct Partition {
     lead: Mutex<Option<Lead>>,
     /// Batches with ids queue here for what they have to wait for.
     id_turn: tokio::sync::Mutex<()>,
+    /// Batches queue here, before that, while they are compressed.
+    pack_turn: tokio::sync::Mutex<()>,
+    saving: unpack::Saving,
 }
 
 /// The leader's view: the state with everything that it has proposed.
@@ -53,15 +59,21 @@ impl Lead {
             kind: Some(kind),
             ..PartitionCommand::default()
         };
-        self.propose_records(&meta, Extent::default(), Body::default());
+        self.propose_records(&meta, Extent::default(), (PLAIN, Body::default()));
     }
 
-    fn propose_records(&mut self, meta: &PartitionCommand, extent: Extent, body: Body) {
+    fn propose_records(
+        &mut self,
+        meta: &PartitionCommand,
+        extent: Extent,
+        (encoding, body): (u8, Body),
+    ) {
         self.state.apply(meta, extent);
         self.proposal = Some(self.leadership.propose(Command {
             base_offset: Offset(extent.base_offset),
             count: extent.count,
             append_time: extent.append_time_ms,
+            encoding,
             body,
             ..Command::of(meta)
         }));
@@ -89,6 +101,8 @@ impl Partition {
             bounds: watch::Sender::default(),
             lead: Mutex::default(),
             id_turn: tokio::sync::Mutex::default(),
+            pack_turn: tokio::sync::Mutex::default(),
+            saving: unpack::Saving::default(),
         })
     }
 

@@ -13,6 +13,7 @@ use stratalog_raft::{LogNumber, Offset};
 use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
+use super::unpack::Run;
 use crate::Node;
 use crate::calls::Call;
 use crate::machines::Hosted;
@@ -75,13 +76,6 @@ impl Budget {
     }
 }
 
-/// Consecutive records of one frame.
-struct Run {
-    base_offset: u64,
-    append_time_ms: u64,
-    batch: Batch,
-}
-
 impl Run {
     /// What is left after `front`.
     fn after(&self, front: &Batch) -> Run {
@@ -95,7 +89,7 @@ impl Run {
 }
 
 /// The unread ends of frames that readers stopped in. Without them, reading a large frame in
-/// small steps would verify and walk all of it at every step.
+/// small steps would verify, decode and walk all of it at every step.
 #[derive(Default)]
 pub(crate) struct Remainders(Mutex<VecDeque<(LogNumber, Run, usize)>>);
 
@@ -157,6 +151,7 @@ impl Partition {
                 .take_while(|(run, _)| run.base_offset < bounds.end)
             {
                 let Some(batch) = budget.take(&run.batch) else {
+                    self.node.remainders.keep(self.log, run, weight);
                     break;
                 };
                 let rest = run.after(&batch);
@@ -184,7 +179,8 @@ impl Partition {
         let bytes = budget
             .bytes
             .min((budget.records as usize).saturating_mul(1024));
-        let frames = self.records()?.read(Offset(from), bytes).await;
+        let records = self.records()?;
+        let frames = records.read(Offset(from), self.stored_size(bytes)).await;
         // Retention may have taken the segment meanwhile.
         self.bounds().check(self.partition, from)?;
         let frames = frames.map_err(|cause| self.unreadable(cause))?;
@@ -196,18 +192,13 @@ impl Partition {
         {
             return Err(self.node.not_leader(self.log));
         }
-        let runs = frames.into_iter().map(|frame| {
-            let skip = from.saturating_sub(frame.base_offset.0);
-            let batch = Batch::trusted(frame.body.into_bytes(), frame.count);
-            let weight = batch.bytes().len();
-            let run = Run {
-                base_offset: frame.base_offset.0 + skip,
-                append_time_ms: frame.append_time,
-                batch: match skip {
-                    0 => batch,
-                    _ => batch.slice(skip as u32, u32::MAX, usize::MAX),
-                },
-            };
+        let runs = self.unpack(frames, from, (budget.records, budget.bytes));
+        let runs = runs.await?.into_iter().map(|mut run| {
+            let weight = run.batch.bytes().len();
+            if let skip @ 1.. = from.saturating_sub(run.base_offset) {
+                run.base_offset = from;
+                run.batch = run.batch.slice(skip as u32, u32::MAX, usize::MAX);
+            }
             (run, weight)
         });
         Ok(runs.collect())

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
 use stratalog_api::Batch;
+use stratalog_compress::stored::compression_of;
 use stratalog_log::offline::Piece;
 use stratalog_log::{Frame, FrameKind, LogId, LogIndex};
 use stratalog_node::Stopped;
@@ -99,7 +100,14 @@ fn dump(node: &Stopped, log: LogId, args: &Args, context: &Context) -> Result<()
     if !args.records && context.output == Format::Table {
         out.extend(
             row([
-                "INDEX", "TERM", "KIND", "OFFSET", "RECORDS", "BYTES", "APPENDED",
+                "INDEX",
+                "TERM",
+                "KIND",
+                "OFFSET",
+                "RECORDS",
+                "BYTES",
+                "COMPRESSION",
+                "APPENDED",
             ]
             .map(String::from))
             .bytes(),
@@ -139,9 +147,10 @@ fn dump(node: &Stopped, log: LogId, args: &Args, context: &Context) -> Result<()
 }
 
 fn write_records(out: &mut Vec<u8>, topic: &str, partition: u32, frame: Frame) {
-    let batch = Batch::from_reply(vec![frame.body.into_bytes()]);
+    // The store has shown this frame as sound.
+    let batches = Stopped::batches_of(&frame).unwrap_or_default();
     let offsets = frame.base_offset.0..frame.base_offset.0 + u64::from(frame.count);
-    for (offset, record) in offsets.zip(batch.records()) {
+    for (offset, record) in offsets.zip(batches.iter().flat_map(Batch::records)) {
         let origin = Origin {
             topic,
             partition,
@@ -163,6 +172,7 @@ fn write_frame(out: &mut Vec<u8>, frame: &Frame, format: Format) {
     let has_records = frame.count > 0;
     let offset = has_records.then_some(frame.base_offset.0);
     let time = has_records.then_some(frame.append_time);
+    let compression = compression_of(frame.encoding).unwrap_or_default().name();
     let line = match format {
         Format::Table => row([
             frame.id.index.to_string(),
@@ -171,6 +181,7 @@ fn write_frame(out: &mut Vec<u8>, frame: &Frame, format: Format) {
             output::list(offset),
             frame.count.to_string(),
             frame.encoded_len().to_string(),
+            compression.into(),
             output::list(time.map(output::time)),
         ]),
         Format::Json => {
@@ -181,6 +192,7 @@ fn write_frame(out: &mut Vec<u8>, frame: &Frame, format: Format) {
                 "offset": offset,
                 "records": frame.count,
                 "size_bytes": frame.encoded_len(),
+                "compression": compression,
                 "append_time_ms": time,
             });
             format!("{frame}\n")
@@ -190,6 +202,8 @@ fn write_frame(out: &mut Vec<u8>, frame: &Frame, format: Format) {
 }
 
 /// Fixed widths, since the rows are printed as they are read.
-fn row([index, term, kind, offset, records, bytes, time]: [String; 7]) -> String {
-    format!("{index:<12} {term:<6} {kind:<11} {offset:<14} {records:<8} {bytes:<9} {time}\n")
+fn row([index, term, kind, offset, records, bytes, codec, time]: [String; 8]) -> String {
+    format!(
+        "{index:<12} {term:<6} {kind:<11} {offset:<14} {records:<8} {bytes:<9} {codec:<12} {time}\n"
+    )
 }
