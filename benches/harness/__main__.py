@@ -7,13 +7,14 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from . import disk, tables
-from .install import ROOT, WORK
+from . import disk, tables, targets
+from .charts import CHARTS
+from .install import BINARY, WORK
 from .report import Report
 from .runner import Product, Runner
 from .scenario import FULL_SECONDS
 from .systems.kafka import Kafka
-from .systems.nats import Nats
+from .systems.nats import Nats, SyncingNats
 from .systems.rabbitmq import RabbitMq
 from .systems.stratalog import Stratalog
 from .workloads import SUITES
@@ -22,6 +23,7 @@ PEERS: dict[str, Product] = {
     "kafka": Kafka,
     "kafka-sync": Kafka,
     "nats": Nats,
+    "nats-sync": SyncingNats,
     "rabbitmq": RabbitMq,
 }
 
@@ -38,9 +40,9 @@ def parser() -> argparse.ArgumentParser:
     add("--system", action="append", choices=["stratalog", *PEERS], help="only these; repeatable")
     add("--repeats", type=int, default=5, help="runs of each workload; 0 only shows the report")
     add("--seconds", type=float, default=FULL_SECONDS, help="length of a run; data scales with it")
-    add("--stratalog", type=Path, default=ROOT / "target/release/stratalog", help="the binary")
+    add("--stratalog", type=Path, default=BINARY, help="the binary")
     add("--report", type=Path, default=WORK / "report.json", help="the report to merge into")
-    add("--write-docs", action="store_true", help="put the tables into docs/benchmarks.md")
+    add("--write-docs", action="store_true", help="put the tables and charts into docs/")
     add("--list", action="store_true", help="name the workloads and their systems, and stop")
     return parser
 
@@ -80,9 +82,13 @@ def main() -> int:
         suite: tables.table(report, [row for scenario in scenarios for row in scenario.rows])
         for suite, scenarios in SUITES.items()
     }
-    print(*filter(None, shown.values()), sep="\n", end="")
+    reached = targets.table(report)
+    print(*filter(None, shown.values()), reached, sep="\n", end="")
     if arguments.write_docs:
-        tables.write_into(ROOT / "docs/benchmarks.md", shown)
+        tables.write_into(tables.DOCS / "benchmarks.md", {"targets": reached})
+        tables.write_into(tables.DOCS / "benchmark-figures.md", shown)
+        for name, chart in CHARTS.items():
+            (tables.DOCS / f"benchmark-{name}.svg").write_text(chart.svg(report))
     return 1 if runner.failures else 0
 
 

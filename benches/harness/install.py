@@ -13,6 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "target/bench"
 PEERS = WORK / "peers"
 DRIVERS = ROOT / "benches/drivers"
+BINARY = ROOT / "target/release/stratalog"
+PROTOS = sorted(ROOT.glob("proto/stratalog/v1/*.proto"))
+MAKE = ["make", "-C", str(ROOT)]
 
 
 def _build(home: Path, steps: Sequence[Command], sources: Iterable[Path] = ()) -> Path:
@@ -42,33 +45,47 @@ def jdk() -> Path:
     return _conda("openjdk", "25") / "lib/jvm/bin"
 
 
+def _java_driver(name: str, libraries: str, first: Sequence[Command], inputs: list[Path]) -> str:
+    home, source = PEERS / f"{name}-java", DRIVERS / "java"
+    files = sorted([*source.glob("*.java"), *source.glob(f"{name}/*.java")])
+    # The classes that libraries are annotated with are not among their dependencies.
+    strict = ["-Xlint:all,-classfile,-path", "-Werror"]
+    javac: Command = [jdk() / "javac", *strict, "-cp", libraries, "-d", home, *files]
+    return f"{_build(home, [*first, javac], [*inputs, *files])}:{libraries}"
+
+
 @cache
 def kafka_classpath() -> str:
     """The broker, its Java client and the driver."""
-    source, jars, classes = DRIVERS / "kafka-java", PEERS / "kafka", PEERS / "kafka-java"
-    pom, files = source / "pom.xml", sorted(source.glob("*.java"))
+    pom, jars = DRIVERS / "java/kafka/pom.xml", PEERS / "kafka"
     copy = ["dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
     _build(jars, [["mvn", "--batch-mode", "--file", pom, *copy]], [pom])
-    _build(classes, [[jdk() / "javac", "-cp", f"{jars}/*", "-d", classes, *files]], [pom, *files])
-    return f"{classes}:{jars}/*"
+    return _java_driver("kafka", f"{jars}/*", [], [pom])
+
+
+@cache
+def java_stub_classpath() -> str:
+    libraries = f"{ROOT}/target/java/classes:{ROOT}/target/java/dependency/*"
+    return _java_driver("stub", libraries, [[*MAKE, "java-stubs"]], PROTOS)
 
 
 @cache
 def librdkafka_driver() -> Path:
     library, home = _conda("librdkafka", "2.14.1"), PEERS / "librdkafka-driver"
     source = DRIVERS / "librdkafka/driver.c"
-    flags = ["-O3", "-march=native", "-Wall", "-Wextra", f"-I{library}/include"]
-    link = [f"-L{library}/lib", f"-Wl,-rpath,{library}/lib", "-lrdkafka"]
+    flags = ["-O3", "-march=native", "-Wall", "-Wextra", "-Werror", f"-isystem{library}/include"]
+    link = [f"-L{library}/lib", f"-Wl,-rpath,{library}/lib", "-lrdkafka", "-pthread"]
     _build(home, [["mkdir", home], ["cc", *flags, source, "-o", home / "driver", *link]], [source])
     return home / "driver"
 
 
 @cache
 def go_programs() -> Path:
-    """Holds `nats-server`, and `queues`, which drives NATS and RabbitMQ."""
-    source, home = DRIVERS / "queues", PEERS / "go"
+    """Holds `nats-server`, and `driver`, which drives NATS, RabbitMQ and Stratalog's stubs."""
+    source, home = DRIVERS / "go", PEERS / "go"
+    stubs = [*MAKE, "go-stubs", f"GO_MODULE={source}"]
     build = ["go", "-C", str(source), "build", "-buildvcs=false", "-o", f"{home}/", ".", "tool"]
-    return _build(home, [build], source.iterdir())
+    return _build(home, [stubs, build], [*source.glob("*.*"), *PROTOS])
 
 
 @cache
@@ -82,7 +99,12 @@ def python_stub_driver() -> Command:
     python = venv / "bin/python"
     pip: Command = [python, "-m", "pip", "install", "grpcio-tools~=1.86"]
     _build(venv, [[sys.executable, "-m", "venv", venv], pip])
-    protos = sorted(ROOT.glob("proto/stratalog/v1/*.proto"))
     flags = [f"-I{ROOT}/proto", f"--python_out={stubs}", f"--grpc_python_out={stubs}"]
-    _build(stubs, [["mkdir", stubs], [python, "-m", "grpc_tools.protoc", *flags, *protos]], protos)
-    return ["env", f"PYTHONPATH={stubs}", python, DRIVERS / "python-stub/driver.py"]
+    _build(stubs, [["mkdir", stubs], [python, "-m", "grpc_tools.protoc", *flags, *PROTOS]], PROTOS)
+    return ["env", f"PYTHONPATH={stubs}", python, DRIVERS / "python/driver.py"]
+
+
+if __name__ == "__main__":
+    # The compilers treat warnings as errors, so this is also the lint of Java and C.
+    for driver in (kafka_classpath, java_stub_classpath, librdkafka_driver, go_programs):
+        driver()

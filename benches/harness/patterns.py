@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from .install import ROOT
+from .install import BINARY
 from .processes import run
 from .systems.cluster import Shape
 from .systems.rabbitmq import RabbitMq
@@ -58,7 +58,7 @@ def by_rabbitmq(patterns: list[str], keys: list[str]) -> Matches:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog=f"python3 -m {__spec__.name}", description=__doc__)
-    parser.add_argument("--stratalog", type=Path, default=ROOT / "target/release/stratalog")
+    parser.add_argument("--stratalog", type=Path, default=BINARY)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = random.Random(arguments.seed)

@@ -98,6 +98,8 @@ class Usage:
 
     cpu_seconds: float = 0
     disk_bytes: int = 0
+    read_bytes: int = 0
+    open_files: int = 0
     resident_mib: float = 0
     # Resident memory without mapped files, which are page cache.
     anonymous_mib: float = 0
@@ -119,6 +121,8 @@ class Usage:
         if "VmRSS:" not in counters:
             raise Failure("a server ended during the run")
         self.disk_bytes += int(counters["write_bytes:"])
+        self.read_bytes += int(counters["read_bytes:"])
+        self.open_files += len(os.listdir(proc / "fd"))
         self.resident_mib += int(counters["VmRSS:"]) / 1024
         self.anonymous_mib += (int(counters["RssAnon:"]) + int(counters["RssShmem:"])) / 1024
         for child in (proc / f"task/{pid}/children").read_text().split():

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .scenario import Reading
+from .scenario import STRATALOG, Reading
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ class Report:
                 self.entries.append(Entry(workload, system, metric, *figures, client))
 
     def by_system(self, workload: str, metric: str) -> dict[str, Entry]:
-        return {e.system: e for e in self.entries if (e.workload, e.metric) == (workload, metric)}
+        """Stratalog comes first."""
+        found = [e for e in self.entries if (e.workload, e.metric) == (workload, metric)]
+        found.sort(key=lambda entry: (entry.system != STRATALOG, entry.system))
+        return {entry.system: entry for entry in found}
 
     def save(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)

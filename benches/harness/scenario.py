@@ -10,8 +10,11 @@ from typing import Any
 from .processes import Failure, Usage
 from .systems.cluster import Cluster, Options, Result, Shape
 
-OURS = ("stratalog",)
+STRATALOG = "stratalog"
+OURS = (STRATALOG,)
 RATE = "records_per_second"
+CPU = "broker_cpu_us_per_record"
+KEYS = 100_000
 FULL_SECONDS = 2.0
 MIB = 1 << 20
 
@@ -69,7 +72,7 @@ class Session:
             raise Failure("the driver moved no records")
         metrics = {
             RATE: records / result["seconds"],
-            "broker_cpu_us_per_record": (after.cpu_seconds - before.cpu_seconds) * 1e6 / records,
+            CPU: (after.cpu_seconds - before.cpu_seconds) * 1e6 / records,
             "memory_mib": after.anonymous_mib / nodes,
         }
         if size:
@@ -82,10 +85,10 @@ class Session:
         return self.measure(lambda: self.drive(action, options, workload), size)
 
     @contextmanager
-    def topic(self, partitions: int) -> Iterator[str]:
+    def topic(self, partitions: int, compression: str = "") -> Iterator[str]:
         """A topic for one run, which leaves the disk nothing to do during the next."""
         name = f"bench{random.getrandbits(32):08x}"
-        self.cluster.create_topic(name, partitions, self.system)
+        self.cluster.create_topic(name, partitions, self.system, compression)
         os.sync()
         yield name
         self.cluster.delete_topic(name)
@@ -117,6 +120,10 @@ def check(read: Result, *written: Result) -> None:
     checksum = sum(int(result["checksum"], 16) for result in written) % (1 << 64)
     if (read["records"], int(read["checksum"], 16)) != (records, checksum):
         raise Failure(f"wrote {records} records with checksum {checksum:016x}, but read {read}")
+
+
+def percentiles(result: Result) -> Metrics:
+    return {key: result[key] for key in ("p50_us", "p99_us")}
 
 
 @dataclass(frozen=True)

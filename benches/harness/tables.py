@@ -1,15 +1,16 @@
-"""Shows a report as Markdown tables, for the terminal and for docs/benchmarks.md."""
+"""Shows a report as Markdown tables, for the terminal and for docs/."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .install import ROOT
 from .report import Entry, Report
-from .scenario import RATE, Row
+from .scenario import CPU, RATE, STRATALOG, Row
 
-STRATALOG = "stratalog"
+DOCS = ROOT / "docs"
 COSTS = {
-    "broker_cpu_us_per_record": "CPU µs/record",
+    CPU: "CPU µs/record",
     "memory_mib": "Memory MiB",
     "disk_bytes_per_byte": "Disk B/B",
 }
@@ -19,9 +20,12 @@ HEADINGS = ["Workload", "Metric", "System", "Median", "Range", "Runs", "Ratio", 
 def table(report: Report, rows: Iterable[Row]) -> str:
     """The rows that the report has figures for, or nothing if it has none."""
     lines = [line for row in rows for line in _lines(report, row)]
-    if not lines:
-        return ""
-    columns = [column for column in zip(HEADINGS, *lines, strict=True) if any(column[1:])]
+    return markdown(HEADINGS, lines) if lines else ""
+
+
+def markdown(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    """Leaves out the columns that are empty."""
+    columns = [column for column in zip(headings, *lines, strict=True) if any(column[1:])]
     padded = []
     for heading, *cells in columns:
         width = max(map(len, [heading, *cells]))
@@ -42,17 +46,16 @@ def write_into(page: Path, tables: Mapping[str, str]) -> None:
 def _lines(report: Report, row: Row) -> Iterator[list[str]]:
     entries = report.by_system(row.workload, row.metric)
     labels = [row.workload, row.metric.replace("_", " ")]
-    for system in sorted(entries, key=lambda system: (system != STRATALOG, system)):
-        entry = entries[system]
+    for system, entry in entries.items():
         costs = [report.by_system(row.workload, cost).get(system) for cost in COSTS]
         yield [
             *labels,
             f"{system} ({entry.client})" if entry.client else system,
-            _number(entry.value),
-            f"{_number(entry.min)} to {_number(entry.max)}" if entry.runs > 1 else "",
+            number(entry.value),
+            f"{number(entry.min)} to {number(entry.max)}" if entry.runs > 1 else "",
             str(entry.runs),
             _ratio(report, row, entries.get(STRATALOG), entry),
-            *(_number(cost.value) if cost and row.metric == RATE else "" for cost in costs),
+            *(number(cost.value) if cost and row.metric == RATE else "" for cost in costs),
         ]
         labels = ["", ""]
 
@@ -75,10 +78,10 @@ def _ratio(report: Report, row: Row, ours: Entry | None, entry: Entry) -> str:
 
 
 def _times(above: Entry, below: Entry) -> str:
-    return f"{_number(above.value / below.value)}×" if below.value else ""
+    return f"{number(above.value / below.value)}×" if below.value else ""
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     """Three significant digits."""
     rounded = float(f"{value:.3g}")
     return f"{rounded / 1e6:g} M" if rounded >= 1e6 else f"{rounded:,g}"

@@ -1,6 +1,7 @@
 /* Drives Kafka with librdkafka. benches/README.md defines the arguments, records and result. */
 #include <inttypes.h>
 #include <librdkafka/rdkafka.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,17 +68,43 @@ typedef struct {
   uint8_t *pool;
   size_t size;
   uint64_t keys;
+  /* With --values, the pool is that file, and line n is from `starts[n]` to the next line feed. */
+  size_t *starts;
+  size_t lines;
 } Payloads;
 
+static void *allocate(size_t count, size_t size) {
+  void *memory = calloc(count, size);
+  require(memory, "out of memory");
+  return memory;
+}
+
+static Payloads read_lines(const char *path) {
+  FILE *file = fopen(path, "rb");
+  require(file && !fseek(file, 0, SEEK_END), "cannot read --values");
+  size_t bytes = ftell(file);
+  rewind(file);
+  Payloads payloads = {.pool = allocate(bytes, 1), .starts = allocate(bytes + 1, sizeof(size_t))};
+  require(fread(payloads.pool, 1, bytes, file) == bytes && !fclose(file), "cannot read --values");
+  for (size_t at = 0; at < bytes; at++)
+    if (payloads.pool[at] == '\n') payloads.starts[++payloads.lines] = at + 1;
+  return payloads;
+}
+
 static Payloads seed_payloads(void) {
+  if (find("--values=")) return read_lines(text("--values="));
   size_t size = number("--size="), words = (POOL_BYTES + size) / sizeof(uint64_t) + 1;
-  uint64_t *pool = malloc(words * sizeof *pool), state = number("--seed=");
+  uint64_t *pool = allocate(words, sizeof *pool), state = number("--seed=");
   for (size_t i = 0; i < words; i++) pool[i] = mix(state += GOLDEN);
-  return (Payloads){(uint8_t *)pool, size, find("--keys=") ? number("--keys=") : 0};
+  return (Payloads){.pool = (uint8_t *)pool, .size = size, .keys = find("--keys=") ? number("--keys=") : 0};
 }
 
 /* The value points into the pool, so librdkafka need not copy it; the key is put in `*key`. */
 static rd_kafka_message_t record_at(const Payloads *payloads, uint64_t number, uint64_t *key) {
+  if (payloads->lines) {
+    const size_t *start = payloads->starts + number % payloads->lines;
+    return (rd_kafka_message_t){.payload = payloads->pool + *start, .len = start[1] - *start - 1};
+  }
   if (payloads->keys) *key = number % payloads->keys;
   return (rd_kafka_message_t){.payload = payloads->pool + (number * GOLDEN & (POOL_BYTES - 1)),
                               .len = payloads->size,
@@ -165,6 +192,14 @@ static int ascending(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
+static const char *percentiles(double *waits, uint64_t count) {
+  static char fields[128];
+  qsort(waits, count, sizeof *waits, ascending);
+  snprintf(fields, sizeof fields, ",\"p50_us\":%f,\"p99_us\":%f,\"max_us\":%f", waits[count / 2],
+           waits[count * 99 / 100], waits[count - 1]);
+  return fields;
+}
+
 static void latency(rd_kafka_conf_t *conf) {
   Payloads payloads = seed_payloads();
   rd_kafka_t *producer;
@@ -172,7 +207,7 @@ static void latency(rd_kafka_conf_t *conf) {
 
   /* No round trip takes under a microsecond. */
   uint64_t most = number("--duration=") * 1000 + 1, records = 0, key;
-  double *waits = malloc(most * sizeof *waits);
+  double *waits = allocate(most, sizeof *waits);
   double start = now(), end = start + number("--duration=") / 1e3, time = start;
   for (; time < end; records++) {
     double sent = time;
@@ -182,10 +217,7 @@ static void latency(rd_kafka_conf_t *conf) {
     time = now();
     waits[records] = (time - sent) * 1e6;
   }
-  qsort(waits, records, sizeof *waits, ascending);
-  char more[128];
-  snprintf(more, sizeof more, ",\"p50_us\":%f,\"p99_us\":%f,\"max_us\":%f", waits[records / 2],
-           waits[records * 99 / 100], waits[records - 1]);
+  const char *more = percentiles(waits, records);
   print_result(records, time - start, checksum_of_first(&payloads, records), more);
 }
 
@@ -220,11 +252,73 @@ static void consume(rd_kafka_conf_t *conf) {
   rd_kafka_consumer_close(consumer);
 }
 
+typedef struct {
+  Payloads payloads;
+  rd_kafka_t *producer;
+  rd_kafka_topic_t *topic;
+} Sender;
+
+static double wall_ms(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * 1e3 + time.tv_nsec / 1e6;
+}
+
+/* Sends each millisecond's records at its start, with that as their timestamp. */
+static void *send_paced(void *argument) {
+  Sender *sender = argument;
+  uint64_t records = number("--records="), rate = number("--rate="), key;
+  int64_t first_ms = wall_ms() + 10;
+  for (uint64_t i = 0; i < records; i++) {
+    int64_t due = first_ms + i * 1000 / rate;
+    struct timespec until = {due / 1000, due % 1000 * 1000000};
+    if (wall_ms() < due) {
+      rd_kafka_poll(sender->producer, 0);
+      clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL);
+    }
+    rd_kafka_message_t record = record_at(&sender->payloads, i, &key);
+    rd_kafka_resp_err_t error = rd_kafka_producev(
+        sender->producer, RD_KAFKA_V_RKT(sender->topic), RD_KAFKA_V_VALUE(record.payload, record.len),
+        RD_KAFKA_V_TIMESTAMP(due), RD_KAFKA_V_END);
+    require(!error, rd_kafka_err2str(error));
+  }
+  return NULL;
+}
+
+/* The topic must be new, since it is read from its start. */
+static void delivery(rd_kafka_conf_t *conf) {
+  rd_kafka_t *consumer = open_client(RD_KAFKA_CONSUMER, rd_kafka_conf_new());
+  rd_kafka_topic_t *source = rd_kafka_topic_new(consumer, text("--topic="), NULL);
+  rd_kafka_queue_t *queue = rd_kafka_queue_new(consumer);
+  for (uint64_t partition = 0; partition < number("--partitions="); partition++)
+    require(!rd_kafka_consume_start_queue(source, partition, 0, queue), "cannot start reading");
+  Sender sender = {.payloads = seed_payloads()};
+  sender.topic = open_producer(conf, &sender.producer);
+
+  uint64_t records = number("--records="), untimed = number("--untimed="), checksum = 0;
+  double *waits = allocate(records, sizeof *waits), start = now();
+  pthread_t sending;
+  require(!pthread_create(&sending, NULL, send_paced, &sender), "cannot start a thread");
+  for (uint64_t i = 0; i < records; i++) {
+    rd_kafka_message_t *record = rd_kafka_consume_queue(queue, PATIENCE_MS);
+    require(record, "fewer records came than were sent");
+    if (record->err) require(false, rd_kafka_message_errstr(record));
+    waits[i] = (wall_ms() - rd_kafka_message_timestamp(record, NULL)) * 1e3;
+    checksum += digest(record);
+    rd_kafka_message_destroy(record);
+  }
+  double seconds = now() - start;
+  pthread_join(sending, NULL);
+  require(checksum == checksum_of_first(&sender.payloads, records), "other records were read");
+  print_result(records, seconds, checksum, percentiles(waits + untimed, records - untimed));
+}
+
 int main(int count, char **words) {
-  require(count > 1, "expected produce, consume or latency");
+  require(count > 1, "expected produce, consume, latency or delivery");
   arguments = words + 2;
   if (!strcmp(words[1], "produce")) produce(rd_kafka_conf_new());
   else if (!strcmp(words[1], "consume")) consume(rd_kafka_conf_new());
   else if (!strcmp(words[1], "latency")) latency(rd_kafka_conf_new());
+  else if (!strcmp(words[1], "delivery")) delivery(rd_kafka_conf_new());
   else require(false, "unknown action");
 }

@@ -1,9 +1,11 @@
 """What the workloads need of any system: nodes on loopback, topics, and drivers."""
 
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -32,6 +34,9 @@ class Shape:
     # Set by a scenario that restarts nodes or leaves data behind, to get a cluster of its own.
     owner: str = "shared"
     open_files: int | None = None
+    # These two are for Stratalog: TLS and tokens, and more flags for `serve`.
+    secure: bool = False
+    settings: tuple[str, ...] = ()
 
 
 class Cluster(ABC):
@@ -60,7 +65,7 @@ class Cluster(ABC):
         """Returns once the nodes have found each other."""
 
     @abstractmethod
-    def create_topic(self, topic: str, partitions: int, system: str) -> None:
+    def create_topic(self, topic: str, partitions: int, system: str, compression: str = "") -> None:
         """Returns once the topic, which may exist, takes writes with this system's settings."""
 
     @abstractmethod
@@ -76,6 +81,17 @@ class Cluster(ABC):
     def await_replicas(self, topic: str) -> None:
         """Returns once every replica of the topic is in sync."""
         raise NotImplementedError
+
+    def stored_bytes(self, topic: str) -> int:
+        """The size of one replica of the topic's records."""
+        raise NotImplementedError
+
+    def evict(self) -> None:
+        """Takes the nodes' files out of the page cache, except what a process has mapped."""
+        os.sync()
+        for path in self.data.rglob("*"):
+            with suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     @property
     def addresses(self) -> str:

@@ -1,12 +1,12 @@
 """Kafka in KRaft mode, as `kafka` at its default and as `kafka-sync` with `flush.messages=1`."""
 
 import json
-import subprocess
 from collections.abc import Mapping
 
 from .. import install
-from ..processes import LOOPBACK, Failure, Server, free_ports, run, wait_until
+from ..processes import LOOPBACK, Server, free_ports, run, wait_until
 from .cluster import Cluster, Options, Result, Shape, flags
+from .jvm import JavaDriver
 
 Properties = Mapping[str, str | int]
 MIB = 1 << 20
@@ -22,7 +22,6 @@ BROKER_JVM = [
     "-XX:G1HeapRegionSize=16M",
     "-XX:+ExplicitGCInvokesConcurrent",
 ]
-DRIVER_JVM = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
 
 BROKER: Properties = {
     "process.roles": "broker,controller",
@@ -61,6 +60,7 @@ _JAVA_CONSUMER = {**_JAVA_FETCH, "auto.offset.reset": "earliest"}
 TUNING: Mapping[tuple[str, str], Properties] = {
     ("java", "produce"): _JAVA_PRODUCER,
     ("java", "latency"): {**_PRODUCER, "linger.ms": 0},
+    ("java", "delivery"): {**_PRODUCER, "linger.ms": 0, "max.poll.records": 10_000},
     ("java", "consume"): _JAVA_CONSUMER,
     ("java", "work"): {**_JAVA_FETCH, "share.acknowledgement.mode": "explicit"},
     ("java", "transform"): {
@@ -81,6 +81,13 @@ TUNING: Mapping[tuple[str, str], Properties] = {
         "socket.nagle.disable": "true",
     },
     ("librdkafka", "latency"): {**_PRODUCER, "linger.ms": 0, "socket.nagle.disable": "true"},
+    ("librdkafka", "delivery"): {
+        **_PRODUCER,
+        # At 0 it sends a request for nearly every record, and falls behind.
+        "linger.ms": "0.1",
+        "socket.nagle.disable": "true",
+        "delivery.report.only.error": "true",
+    },
     ("librdkafka", "consume"): {
         "auto.offset.reset": "earliest",
         "max.partition.fetch.bytes": MIB,
@@ -100,15 +107,8 @@ class Kafka(Cluster):
         self._java = [str(install.jdk() / "java"), "-cp", install.kafka_classpath()]
         self._librdkafka = install.librdkafka_driver()
         self._partitions: dict[str, int] = {}
-        self._driver_log = self.log("driver")
-        with self._driver_log.open("w") as log:
-            self._driver = subprocess.Popen(
-                [*self._java, *DRIVER_JVM, "Driver"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+        self._compression: dict[str, str] = {}
+        self._driver = JavaDriver(install.kafka_classpath(), "Driver", self.log("driver"))
 
     def configure(self) -> list[Server]:
         count = self.shape.nodes
@@ -141,7 +141,9 @@ class Kafka(Cluster):
     def await_nodes(self) -> None:
         self.drive("java", "await-nodes", {"nodes": self.shape.nodes})
 
-    def create_topic(self, topic: str, partitions: int, system: str) -> None:
+    def create_topic(self, topic: str, partitions: int, system: str, compression: str = "") -> None:
+        # Its producers compress, and the broker stores what they send.
+        self._compression[topic] = compression
         self._partitions[topic] = partitions
         layout = {"partitions": partitions, "replicas": self.shape.nodes}
         self.drive("java", "create-topic", {"topic": topic, **layout})
@@ -159,26 +161,23 @@ class Kafka(Cluster):
     def await_replicas(self, topic: str) -> None:
         self.drive("java", "await-topic", {"topic": topic})
 
+    def stored_bytes(self, topic: str) -> int:
+        return sum(file.stat().st_size for file in self.data.glob(f"0/{topic}-*/*.log"))
+
     def drive(self, client: str, action: str, options: Options) -> Result:
         if action == "consume" and options.get("mode"):
             action = "work"
-        if action == "produce":
-            options = {**options, "partitions": self._partitions[str(options["topic"])]}
-        tuning = [f"--set={key}={value}" for key, value in TUNING.get((client, action), {}).items()]
+        properties = dict(TUNING.get((client, action), {}))
+        if action in ("produce", "delivery"):
+            topic = str(options["topic"])
+            options = {**options, "partitions": self._partitions[topic]}
+            properties["compression.type"] = self._compression[topic] or "none"
+        tuning = [f"--set={key}={value}" for key, value in properties.items()]
         job = [action, f"--server={self.addresses}", *flags(options), *tuning]
-        answer = self._ask_java(job) if client == "java" else run([self._librdkafka, *job])
+        answer = self._driver.ask(job) if client == "java" else run([self._librdkafka, *job])
         result: Result = json.loads(answer)
         return result
 
-    def _ask_java(self, job: list[str]) -> str:
-        assert self._driver.stdin and self._driver.stdout
-        if self._driver.poll() is None:
-            print(*job, sep="\t", file=self._driver.stdin, flush=True)
-            if answer := self._driver.stdout.readline():
-                return str(answer)
-        raise Failure(f"the Java driver failed to {job[0]}; see {self._driver_log}")
-
     def close(self) -> None:
-        self._driver.kill()
-        self._driver.wait()
+        self._driver.close()
         super().close()

@@ -1,6 +1,7 @@
-"""NATS JetStream with file storage, at its default of not syncing each write."""
+"""NATS JetStream with file storage, as `nats` at its default and as `nats-sync`."""
 
 import json
+from typing import ClassVar
 
 from .. import install
 from ..processes import LOOPBACK, Server, free_ports
@@ -8,7 +9,8 @@ from .queues import QueueCluster
 
 
 class Nats(QueueCluster):
-    product = "nats"
+    product = protocol = "nats"
+    storage: ClassVar[dict[str, str]] = {}
 
     def configure(self) -> list[Server]:
         count = self.shape.nodes
@@ -19,7 +21,7 @@ class Nats(QueueCluster):
             config = {
                 "server_name": f"node-{node}",
                 "listen": f"{LOOPBACK}:{ports[node]}",
-                "jetstream": {"store_dir": str(self.data / str(node))},
+                "jetstream": {"store_dir": str(self.data / str(node)), **self.storage},
             }
             if count > 1:
                 listen = f"{LOOPBACK}:{ports[count + node]}"
@@ -29,3 +31,8 @@ class Nats(QueueCluster):
             command = [str(install.go_programs() / "nats-server"), "--config", str(file)]
             nodes.append(Server(command, ports[node], self.log(node)))
         return nodes
+
+
+class SyncingNats(Nats):
+    product = "nats-sync"
+    storage = {"sync_interval": "always"}

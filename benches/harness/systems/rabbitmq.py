@@ -9,7 +9,7 @@ from .queues import QueueCluster
 
 
 class RabbitMq(QueueCluster):
-    product = "rabbitmq"
+    product = protocol = "rabbitmq"
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

@@ -1,7 +1,6 @@
 """Operating a cluster: failover, restarts, and what many partitions cost."""
 
 import json
-import os
 import signal
 import subprocess
 import time
@@ -124,11 +123,7 @@ def crash(session: Session) -> float:
     """Kills the nodes and starts them with none of their files cached. Returns when they began."""
     cluster = session.cluster
     cluster.stop()
-    os.sync()
-    for path in cluster.data.rglob("*"):
-        if path.is_file():
-            with path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    cluster.evict()
     began = time.monotonic()
     cluster.start()
     return began

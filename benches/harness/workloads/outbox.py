@@ -5,7 +5,20 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..processes import Usage
-from ..scenario import OURS, Metrics, Reading, Row, Scenario, Session, bulk, check, reading, writing
+from ..scenario import (
+    CPU,
+    OURS,
+    Metrics,
+    Reading,
+    Row,
+    Scenario,
+    Session,
+    bulk,
+    check,
+    percentiles,
+    reading,
+    writing,
+)
 from ..systems.cluster import Options, Shape
 from .cluster import crash
 from .streams import DEFAULTS, FEW_PARTITIONS, PLAIN_PRODUCE
@@ -52,23 +65,25 @@ def pending(millions: int, session: Session) -> Iterator[Reading]:
     cluster, topic, workload = session.cluster, "later", f"timers-{millions}M"
     cluster.create_topic(topic, 1, session.system)
     records = session.scaled(millions * 10**6)
-    far = {"delay": "1d", "spread": "30d", "leave_pending": True, "duration": "1h"}
-    session.drive(
-        "hold", writing(topic, 100, records=records, batch_records=1, in_flight=4096, **far)
-    )
+    singly = {"batch_records": 1, "in_flight": 4096, "duration": "1h"}
+    far = {"delay": "1d", "spread": "30d", "leave_pending": True}
+    session.drive("hold", writing(topic, 100, records=records, **singly, **far))
     while True:
         memory = Usage.of(cluster.nodes).anonymous_mib
         figures = {}
         if millions == 1:
             paced: Options = {"topic": topic, "records": session.scaled(1500)}
             for name, delay in (("undelayed", {}), ("lateness", {"delay": "200ms"})):
-                result = session.drive("delivery", {**paced, **delay})
-                figures[name] = {key: result[key] for key in ("p50_us", "p99_us")}
+                figures[name] = percentiles(session.drive("delivery", {**paced, **delay}))
+        soon = writing(topic, 100, records=session.scaled(30_000), delay="1ms", **singly)
+        _, cost = session.rate("", "hold", soon)
         began = crash(session)
         # Enough timers that every shard has to fire one.
         session.drive("delivery", {"topic": topic, "records": 32, "delay": "1ms"})
         seconds = time.monotonic() - began
-        yield figures | {workload: {"memory_mib": memory, "restart_seconds": seconds}}
+        yield figures | {
+            workload: {"memory_mib": memory, "restart_seconds": seconds, CPU: cost[CPU]}
+        }
 
 
 def _scenarios() -> Iterator[Scenario]:
@@ -81,7 +96,7 @@ def _scenarios() -> Iterator[Scenario]:
     yield Scenario((row,), Shape(1), OURS, partial(transform, row.workload, None))
     for millions, baseline in ((1, None), (10, "timers-1M")):
         name = f"timers-{millions}M"
-        rows = [Row(name, metric, baseline) for metric in ("memory_mib", "restart_seconds")]
+        rows = [Row(name, metric, baseline) for metric in ("memory_mib", "restart_seconds", CPU)]
         if millions == 1:
             rows = [Row("undelayed", "p99_us"), Row("lateness", "p99_us", "undelayed"), *rows]
         repeats = partial(pending, millions)

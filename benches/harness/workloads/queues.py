@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..scenario import OURS, Reading, Row, Scenario, Session, bulk, check, node_count, reading
+from ..scenario import KEYS, OURS, Reading, Row, Scenario, Session, bulk, check, node_count, reading
 from ..systems.cluster import Shape
-from .streams import FEW_PARTITIONS, KEYS
+from .streams import FEW_PARTITIONS
 
 # As many records as each system writes or clears in a few seconds.
 BACKLOG = {"stratalog": 3_000_000, "kafka": 1_500_000, "nats": 300_000, "rabbitmq": 120_000}

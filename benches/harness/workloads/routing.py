@@ -6,6 +6,7 @@ from functools import partial
 
 from ..processes import Failure
 from ..scenario import (
+    KEYS,
     OURS,
     Reading,
     Row,
@@ -14,11 +15,12 @@ from ..scenario import (
     bulk,
     check,
     node_count,
+    percentiles,
     reading,
     writing,
 )
 from ..systems.cluster import Shape
-from .streams import FEW_PARTITIONS, KEYS
+from .streams import FEW_PARTITIONS
 
 TARGETS = 3
 # As many records as each system fans out in a few seconds.
@@ -56,7 +58,7 @@ def requests(workload: str, session: Session) -> Iterator[Reading]:
         with session.topic(partitions=1) as topic:
             options = writing(topic, 100, records=session.scaled(2000), duration=UNTIMED)
             result = session.drive("request", options)
-        yield {workload: {metric: result[metric] for metric in ("p50_us", "p99_us")}}
+        yield {workload: percentiles(result)}
 
 
 def find(session: Session) -> Iterator[Reading]:

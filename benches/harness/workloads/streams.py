@@ -1,21 +1,17 @@
-"""The log itself: bulk writes and reads, single writes, starting, and the other ways in."""
+"""The log itself: bulk writes and reads, single writes, end-to-end latency, and starting."""
 
-import filecmp
 import os
-import random
-import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from ..processes import PATIENCE_SECONDS, Command, Failure, Usage
+from ..processes import Usage
 from ..scenario import (
+    KEYS,
     MIB,
-    OURS,
     Reading,
     Row,
     Scenario,
@@ -23,25 +19,29 @@ from ..scenario import (
     bulk,
     check,
     node_count,
+    percentiles,
     reading,
     writing,
 )
 from ..systems.cluster import Options, Result, Shape
-from ..systems.stratalog import Stratalog
 
 DEFAULTS = ("stratalog", "kafka")
 LOGS = (*DEFAULTS, "kafka-sync")
+SYNCING = ("kafka-sync", "nats-sync", "rabbitmq")
+EVERY_WRITER = (*DEFAULTS, *SYNCING)
 SIZES = {"100B": 100, "1KiB": 1024}
 FEW_PARTITIONS = 6
 MANY_PARTITIONS = 1000
-KEYS = 100_000
+PACED_RATE = 50_000
 # Emptying the buffer and reading back take the rest of a run.
 BULK_RUNS = 0.75
 # The most that one run stores, on all replicas together.
 STORED_BYTES = 2048 * MIB
 # Without keys, producers fill one partition at a time. A batch for each must fit in flight.
 SPREAD = {"keys": KEYS, "batch_bytes": 32 * 1024, "in_flight_bytes": 64 * MIB}
+END_TO_END = "end-to-end-3-nodes"
 PLAIN_PRODUCE = "produce-100B-1-node"
+PLAIN_CONSUME = "consume-100B-1-node"
 
 
 def throughput(name: str, size: int, wide: bool, session: Session) -> Iterator[Reading]:
@@ -106,7 +106,23 @@ def one_write(workload: str, session: Session) -> Iterator[Reading]:
             options = writing(topic, 100, duration=session.duration(0.5))
             written, metrics = session.rate(workload, "latency", options)
             session.read_back(topic, written)
-        yield {workload: metrics | {key: written[key] for key in ("p50_us", "p99_us")}}
+        yield {workload: metrics | percentiles(written)}
+
+
+def end_to_end(session: Session) -> Iterator[Reading]:
+    """The drivers check what they read against what they wrote."""
+
+    def deliver(runs: float) -> Result:
+        with session.topic(FEW_PARTITIONS) as topic:
+            untimed = PACED_RATE // 2
+            records = untimed + round(PACED_RATE * runs * session.seconds)
+            options = writing(topic, 100, rate=PACED_RATE, records=records, untimed=untimed)
+            return session.drive("delivery", options, END_TO_END)
+
+    if runs := session.cluster.warm_up_runs:
+        deliver(runs)
+    while True:
+        yield {END_TO_END: percentiles(deliver(1))}
 
 
 def start(session: Session) -> Iterator[Reading]:
@@ -122,51 +138,6 @@ def start(session: Session) -> Iterator[Reading]:
         yield {"start": {"seconds": seconds}, "idle": {"resident_mib": idle.resident_mib}}
 
 
-def pipe(session: Session) -> Iterator[Reading]:
-    cluster = session.cluster
-    assert isinstance(cluster, Stratalog)
-    sent, received = cluster.data / "sent.log", cluster.data / "received.log"
-    while True:
-        lines = session.scaled(3_000_000)
-        with sent.open("wb") as file:
-            for first in range(0, lines, 100_000):
-                noise = random.randbytes(50 * min(100_000, lines - first))
-                file.write(noise.hex("\n", 50).encode() + b"\n")
-        # One partition, so that the lines come back in their order.
-        with session.topic(partitions=1) as topic:
-            produce = cluster.command("produce", topic)
-            consume = cluster.command("consume", topic, "-n", str(lines))
-            _, writes = session.measure(partial(_pipe, produce, sent, Path(os.devnull), lines), 100)
-            _, reads = session.measure(partial(_pipe, consume, Path(os.devnull), received, lines))
-        if not filecmp.cmp(sent, received, shallow=False):
-            raise Failure("the lines that came back differ from those sent")
-        sent.unlink()
-        received.unlink()
-        yield {"pipe-produce": writes, "pipe-consume": reads}
-
-
-def _pipe(command: Command, source: Path, sink: Path, lines: int) -> Result:
-    with source.open("rb") as stdin, sink.open("wb") as stdout:
-        began = time.monotonic()
-        done = subprocess.run(
-            command, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, timeout=PATIENCE_SECONDS
-        )
-    if done.returncode:
-        raise Failure(done.stderr.decode())
-    return {"records": lines, "seconds": time.monotonic() - began}
-
-
-def python_stub(session: Session) -> Iterator[Reading]:
-    drive = partial(session.cluster.drive, "python-stub")
-    while True:
-        with session.topic(FEW_PARTITIONS) as topic:
-            options = writing(topic, 100, duration=session.duration(0.5))
-            written, writes = session.measure(partial(drive, "produce", options), 100)
-            read, reads = session.measure(partial(drive, "consume", reading(topic, written)))
-            check(read, written)
-        yield {"python-stub-produce": writes, "python-stub-consume": reads}
-
-
 def _scenarios() -> Iterator[Scenario]:
     for nodes, wide in ((1, False), (3, False), (3, True)):
         for label, size in SIZES.items():
@@ -174,24 +145,19 @@ def _scenarios() -> Iterator[Scenario]:
             # librdkafka sends a request for each partition, and is far behind on many.
             rows = Row(f"produce-{name}", only_first_client=wide), Row(f"consume-{name}")
             repeats = partial(throughput, name, size, wide)
-            yield Scenario(
-                rows, Shape(nodes), DEFAULTS if wide else LOGS, repeats, stage=2 if wide else 0
-            )
+            systems = DEFAULTS if wide else EVERY_WRITER if nodes == 1 else LOGS
+            yield Scenario(rows, Shape(nodes), systems, repeats, stage=2 if wide else 0)
     for nodes in (1, 3):
         row = Row(f"sustained-1KiB-{node_count(nodes)}", only_first_client=True)
         yield Scenario((row,), Shape(nodes), DEFAULTS, partial(sustained, row.workload))
     for nodes in (1, 3):
         name = f"one-write-{node_count(nodes)}"
         rows = Row(name, "p50_us"), Row(name, "p99_us")
-        yield Scenario(rows, Shape(nodes), LOGS, partial(one_write, name), stage=1)
+        yield Scenario(rows, Shape(nodes), EVERY_WRITER, partial(one_write, name), stage=1)
+    rows = Row(END_TO_END, "p99_us"), Row(END_TO_END, "p50_us")
+    yield Scenario(rows, Shape(3), DEFAULTS, end_to_end, stage=1)
     rows = Row("start", "seconds"), Row("idle", "resident_mib")
     yield Scenario(rows, Shape(1, "start"), DEFAULTS, start, rehearsed=False)
-    for name, way in (("pipe", pipe), ("python-stub", python_stub)):
-        rows = (
-            Row(f"{name}-produce", baseline=PLAIN_PRODUCE),
-            Row(f"{name}-consume", baseline="consume-100B-1-node"),
-        )
-        yield Scenario(rows, Shape(1), OURS, way)
 
 
 SCENARIOS = list(_scenarios())

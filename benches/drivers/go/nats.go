@@ -19,7 +19,7 @@ type jetStream struct{ nodes []string }
 func connectNats(address string) jetstream.JetStream {
 	return must(jetstream.New(must(nats.Connect(address)),
 		jetstream.WithDefaultTimeout(2*time.Second),
-		jetstream.WithPublishAsyncMaxPending(inFlight),
+		jetstream.WithPublishAsyncMaxPending(*inFlight),
 		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) {
 			log.Fatal(err)
 		})))
@@ -44,7 +44,7 @@ func (j jetStream) create() error {
 	_, err = stream.CreateConsumer(context.Background(), jetstream.ConsumerConfig{
 		Durable:       consumerName,
 		AckPolicy:     jetstream.AckExplicitPolicy,
-		MaxAckPending: 2 * inFlight,
+		MaxAckPending: 2 * *inFlight,
 	})
 	return err
 }
@@ -53,9 +53,18 @@ func (j jetStream) remove() error {
 	return connectNats(j.nodes[0]).DeleteStream(context.Background(), *topic)
 }
 
-func (j jetStream) produce(run *tally, next func() []byte) {
+func (j jetStream) streamLeader() jetstream.JetStream {
 	stream := must(connectNats(j.nodes[0]).Stream(context.Background(), *topic))
-	client := j.leader(stream.CachedInfo().Cluster)
+	return j.leader(stream.CachedInfo().Cluster)
+}
+
+func (j jetStream) writer() func(value []byte) {
+	client := j.streamLeader()
+	return func(value []byte) { must(client.Publish(context.Background(), *topic, value)) }
+}
+
+func (j jetStream) produce(run *tally, next func() []byte) {
+	client := j.streamLeader()
 	for run.wantsMore() {
 		must(client.PublishAsync(*topic, next(), jetstream.WithStallWait(patience)))
 	}
@@ -67,7 +76,7 @@ func (j jetStream) consume(run *tally) {
 	defer cancel()
 	consumer := must(connectNats(j.nodes[0]).Consumer(ctx, *topic, consumerName))
 	consumer = must(j.leader(consumer.CachedInfo().Cluster).Consumer(ctx, *topic, consumerName))
-	messages := must(consumer.Messages(jetstream.PullMaxMessages(inFlight)))
+	messages := must(consumer.Messages(jetstream.PullMaxMessages(*inFlight)))
 	for run.wantsMore() {
 		message := must(messages.Next())
 		run.add(message.Data())

@@ -1,4 +1,5 @@
-// Drives NATS JetStream and RabbitMQ. benches/README.md defines the arguments, records and result.
+// Drives NATS JetStream, RabbitMQ, and Stratalog through generated stubs.
+// benches/README.md defines the arguments, records and result.
 package main
 
 import (
@@ -8,17 +9,18 @@ import (
 	"fmt"
 	"log"
 	"maps"
+	"math"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
 
 const (
-	poolBytes = 1 << 20
-	golden    = 0x9e3779b97f4a7c15
-	// Unconfirmed writes, and unacknowledged deliveries.
-	inFlight = 10000
-	patience = 60 * time.Second
+	poolBytes           = 1 << 20
+	golden              = 0x9e3779b97f4a7c15
+	recordsPerClockRead = 64
+	patience            = 60 * time.Second
 )
 
 var (
@@ -27,15 +29,24 @@ var (
 	replicas = flag.Int("replicas", 1, "copies of a new topic")
 	size     = flag.Int("size", 100, "bytes in a record")
 	seed     = flag.Uint64("seed", 0, "chooses the records")
-	records  = flag.Uint64("records", 0, "how many to write or read")
+	records  = flag.Uint64("records", math.MaxUint64, "how many to write or read")
+	duration = flag.Duration("duration", 0, "the longest time to write for")
+	inFlight = flag.Int("in-flight", 10000, "unconfirmed writes, or unacknowledged deliveries")
+	group    = flag.String("group", "", "the consumer group, where the broker has them")
 )
 
 // A broker's methods return once the broker has confirmed all that they did.
 type broker interface {
-	create() error
-	remove() error
 	produce(run *tally, next func() []byte)
 	consume(run *tally)
+}
+
+// A peer is a broker that this driver also administers.
+type peer interface {
+	create() error
+	remove() error
+	// writer returns a function that writes one record and waits for it.
+	writer() func(value []byte)
 }
 
 // A tally counts the records of a run.
@@ -43,13 +54,17 @@ type tally struct {
 	start    time.Time
 	records  uint64
 	checksum uint64
+	timeIsUp bool
 }
 
 func (run *tally) add(value []byte) {
-	if run.records == 0 {
+	if run.start.IsZero() {
 		run.start = time.Now()
 	}
 	run.records++
+	if *duration > 0 && run.records%recordsPerClockRead == 0 {
+		run.timeIsUp = time.Since(run.start) >= *duration
+	}
 	sum := uint64(len(value))
 	for ; len(value) >= 8; value = value[8:] {
 		sum += binary.LittleEndian.Uint64(value)
@@ -60,7 +75,19 @@ func (run *tally) add(value []byte) {
 	run.checksum += mix(sum)
 }
 
-func (run *tally) wantsMore() bool { return run.records < *records }
+func (run *tally) wantsMore() bool { return run.records < *records && !run.timeIsUp }
+
+// oneAtATime times the call for each record.
+func oneAtATime(run *tally, next func() []byte, call func(value []byte)) map[string]any {
+	var waits []float64
+	for run.wantsMore() {
+		value, sent := next(), time.Now()
+		call(value)
+		waits = append(waits, time.Since(sent).Seconds()*1e6)
+	}
+	slices.Sort(waits)
+	return map[string]any{"p50_us": waits[len(waits)/2], "p99_us": waits[len(waits)*99/100]}
+}
 
 func mix(word uint64) uint64 {
 	word = (word ^ word>>32) * golden
@@ -100,26 +127,32 @@ func persist(attempt func() error) {
 }
 
 func main() {
-	// The harness passes these to every driver. Neither broker has batches, keys or modes.
-	for _, unused := range []string{"batch-bytes", "in-flight-bytes", "duration", "group", "mode"} {
+	// The harness passes these to every driver. This one has no use for them.
+	for _, unused := range []string{"batch-bytes", "in-flight-bytes", "mode"} {
 		flag.String(unused, "", "ignored")
 	}
 	if len(os.Args) < 3 {
-		log.Fatal("usage: queues nats|rabbitmq ACTION [OPTIONS]")
+		log.Fatal("usage: driver nats|rabbitmq|stratalog ACTION [OPTIONS]")
 	}
 	check(flag.CommandLine.Parse(os.Args[3:]))
 	nodes := strings.Split(*servers, ",")
-	target := map[string]broker{"nats": jetStream{nodes}, "rabbitmq": rabbit{nodes}}[os.Args[1]]
+	target := map[string]broker{
+		"nats":      jetStream{nodes},
+		"rabbitmq":  rabbit{nodes},
+		"stratalog": stub{nodes[0]},
+	}[os.Args[1]]
 
 	var run tally
 	var more map[string]any
 	switch os.Args[2] {
 	case "create-topic":
-		persist(target.create)
+		persist(target.(peer).create)
 	case "delete-topic":
-		persist(target.remove)
+		persist(target.(peer).remove)
 	case "produce":
 		target.produce(&run, payloads(&run))
+	case "latency":
+		more = oneAtATime(&run, payloads(&run), target.(peer).writer())
 	case "consume":
 		target.consume(&run)
 	case "publish":

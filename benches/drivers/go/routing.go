@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"flag"
 	"log"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -43,19 +41,13 @@ func (r rabbit) request(run *tally, next func() []byte) map[string]any {
 			check(request.Ack(false))
 		}
 	}()
-	var waits []float64
-	for run.wantsMore() {
-		request := amqp.Publishing{DeliveryMode: amqp.Persistent, ReplyTo: replyQueue, Body: next()}
-		sent := time.Now()
+	return oneAtATime(run, next, func(value []byte) {
+		request := amqp.Publishing{DeliveryMode: amqp.Persistent, ReplyTo: replyQueue, Body: value}
 		check(caller.Publish("", *topic, false, false, request))
-		reply := <-replies
-		waits = append(waits, time.Since(sent).Seconds()*1e6)
-		if !bytes.Equal(reply.Body, request.Body) {
+		if reply := <-replies; !bytes.Equal(reply.Body, value) {
 			log.Fatal("a request got another's reply")
 		}
-	}
-	slices.Sort(waits)
-	return map[string]any{"p50_us": waits[len(waits)/2], "p99_us": waits[len(waits)*99/100]}
+	})
 }
 
 // match binds a queue by each pattern, publishes each key's number, and says what each queue got.
@@ -71,10 +63,7 @@ func (r rabbit) match() map[string]any {
 		queues = append(queues, queue)
 	}
 	for number, key := range keys {
-		message := amqp.Publishing{Body: []byte(strconv.Itoa(number))}
-		if !must(channel.PublishWithDeferredConfirm("amq.topic", key, false, false, message)).Wait() {
-			log.Fatal("a write was refused")
-		}
+		confirm(channel, "amq.topic", key, amqp.Publishing{Body: []byte(strconv.Itoa(number))})
 	}
 	matches := make([][]int, len(queues))
 	for place, queue := range queues {

@@ -20,9 +20,9 @@ import org.apache.kafka.common.serialization.ByteBufferSerializer;
 
 /** The jobs that read a backlog. Joining the group is off the clock. */
 final class Consumers {
-  private static final Duration PATIENCE = Duration.ofSeconds(60);
+  static final Duration PATIENCE = Duration.ofSeconds(60);
   // Buffers are views of the fetched bytes, which spares a copy of each record.
-  private static final ByteBufferDeserializer VIEWS = new ByteBufferDeserializer();
+  static final ByteBufferDeserializer VIEWS = new ByteBufferDeserializer();
 
   private final Job job;
   private final Properties properties;
@@ -131,6 +131,6 @@ final class Consumers {
   }
 
   private Map<String, Object> result() {
-    return Driver.result(records, 0, System.nanoTime() - start, checksum);
+    return Jobs.result(records, 0, System.nanoTime() - start, checksum);
   }
 }

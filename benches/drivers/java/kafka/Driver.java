@@ -1,7 +1,3 @@
-import com.fasterxml.jackson.databind.ObjectMapper;
-import java.io.BufferedReader;
-import java.io.InputStreamReader;
-import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicLong;
 import org.HdrHistogram.Histogram;
@@ -10,33 +6,23 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/**
- * Drives Kafka with its Java client. It stays up and takes one job per line of input, so that the
- * JVM is warm for every job but the first few.
- */
+/** Drives Kafka with its Java client. */
 public final class Driver {
   private static final int RECORDS_PER_CLOCK_READ = 256;
 
-  public static void main(String[] arguments) throws Exception {
-    var input = new BufferedReader(new InputStreamReader(System.in));
-    var json = new ObjectMapper();
-    // Only answers may reach standard output, and Kafka logs there.
-    var answers = System.out;
-    System.setOut(System.err);
-    for (String line = input.readLine(); line != null; line = input.readLine()) {
-      Job job = Job.parse(line);
-      Map<String, Object> result =
-          switch (job.action()) {
-            case "produce" -> produce(job);
-            case "consume" -> Consumers.consume(job);
-            case "work" -> Consumers.work(job);
-            case "transform" -> Consumers.transform(job);
-            case "format" -> Administration.format(job);
-            case "latency" -> latency(job);
-            default -> Administration.run(job);
-          };
-      answers.println(json.writeValueAsString(result));
-    }
+  public static void main(String[] arguments) {
+    Jobs.serve(
+        job ->
+            switch (job.action()) {
+              case "produce" -> produce(job);
+              case "consume" -> Consumers.consume(job);
+              case "work" -> Consumers.work(job);
+              case "transform" -> Consumers.transform(job);
+              case "format" -> Administration.format(job);
+              case "latency" -> latency(job);
+              case "delivery" -> Delivery.run(job);
+              default -> Administration.run(job);
+            });
   }
 
   private static Map<String, Object> produce(Job job) throws Exception {
@@ -66,7 +52,7 @@ public final class Driver {
       }
       producer.flush();
       long nanos = System.nanoTime() - start;
-      return result(records, failed.get(), nanos, payloads.checksumOfFirst(records));
+      return Jobs.result(records, failed.get(), nanos, payloads.checksumOfFirst(records));
     }
   }
 
@@ -85,15 +71,12 @@ public final class Driver {
         now = System.nanoTime();
         waits.recordValue(now - sent);
       }
-      var result = result(records, 0, now - start, payloads.checksumOfFirst(records));
-      result.put("p50_us", waits.getValueAtPercentile(50) / 1e3);
-      result.put("p99_us", waits.getValueAtPercentile(99) / 1e3);
-      result.put("max_us", waits.getMaxValue() / 1e3);
-      return result;
+      long checksum = payloads.checksumOfFirst(records);
+      return withWaits(Jobs.result(records, 0, now - start, checksum), waits);
     }
   }
 
-  private static KafkaProducer<byte[], byte[]> connect(Job job) throws InterruptedException {
+  static KafkaProducer<byte[], byte[]> connect(Job job) throws InterruptedException {
     var bytes = new ByteArraySerializer();
     var producer = new KafkaProducer<>(job.properties(), bytes, bytes);
     producer.partitionsFor(job.text("topic"));
@@ -102,12 +85,10 @@ public final class Driver {
     return producer;
   }
 
-  static Map<String, Object> result(long records, long failed, long nanos, long checksum) {
-    return new HashMap<>(
-        Map.of(
-            "records", records,
-            "failed", failed,
-            "seconds", nanos / 1e9,
-            "checksum", String.format("%016x", checksum)));
+  static Map<String, Object> withWaits(Map<String, Object> result, Histogram nanos) {
+    result.put("p50_us", nanos.getValueAtPercentile(50) / 1e3);
+    result.put("p99_us", nanos.getValueAtPercentile(99) / 1e3);
+    result.put("max_us", nanos.getMaxValue() / 1e3);
+    return result;
   }
 }

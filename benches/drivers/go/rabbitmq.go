@@ -45,11 +45,25 @@ func (r rabbit) produce(run *tally, next func() []byte) {
 	send(r.channel(), "", *topic, run, next)
 }
 
+func (r rabbit) writer() func(value []byte) {
+	channel := r.channel()
+	check(channel.Confirm(false))
+	return func(value []byte) {
+		confirm(channel, "", *topic, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: value})
+	}
+}
+
+func confirm(channel *amqp.Channel, exchange, key string, message amqp.Publishing) {
+	if !must(channel.PublishWithDeferredConfirm(exchange, key, false, false, message)).Wait() {
+		log.Fatal("a write was refused")
+	}
+}
+
 func send(channel *amqp.Channel, exchange, key string, run *tally, next func() []byte) {
 	check(channel.Confirm(false))
-	confirms := channel.NotifyPublish(make(chan amqp.Confirmation, inFlight))
-	for confirmed := uint64(0); confirmed < *records; {
-		if run.wantsMore() && run.records-confirmed < inFlight {
+	confirms := channel.NotifyPublish(make(chan amqp.Confirmation, *inFlight))
+	for confirmed := uint64(0); run.wantsMore() || confirmed < run.records; {
+		if run.wantsMore() && run.records-confirmed < uint64(*inFlight) {
 			message := amqp.Publishing{DeliveryMode: amqp.Persistent, Body: next()}
 			check(channel.Publish(exchange, key, false, false, message))
 		} else if (<-confirms).Ack {
@@ -62,7 +76,7 @@ func send(channel *amqp.Channel, exchange, key string, run *tally, next func() [
 
 func (r rabbit) consume(run *tally) {
 	channel := r.channel()
-	check(channel.Qos(inFlight, 0, false))
+	check(channel.Qos(*inFlight, 0, false))
 	for delivery := range must(channel.Consume(*topic, "bench", false, false, false, false, nil)) {
 		run.add(delivery.Body)
 		if run.records%acknowledgementsMerged == 0 || !run.wantsMore() {
