@@ -1,4 +1,4 @@
-.PHONY: test-console test-alerts run build install test soak lint lint-proto lint-python python-stubs go-stubs java-stubs proto bench bench-quick test-rabbitmq image-root test-compose
+.PHONY: test-console test-alerts run build install test soak lint lint-proto lint-python python-stubs go-stubs java-stubs proto lint-drivers bench bench-quick bench-soak test-rabbitmq image-root test-compose
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
@@ -86,6 +86,17 @@ bench: build
 bench-quick: build
 	python3 -m benches.harness --stratalog $(TARGET)/release/stratalog \
 		'produce-*-1-node' one-write-1-node --system stratalog --system kafka --repeats 3
+
+# A steady mixed load on three nodes, for 30 minutes. For example: make bench-soak BENCH='--minutes 5'
+bench-soak: build
+	python3 -m benches.harness.soak --stratalog $(TARGET)/release/stratalog $(BENCH)
+
+# The benchmark's drivers in Java, C and Go. It needs Maven, micromamba, a C compiler and Go.
+lint-drivers:
+	python3 -m benches.harness.install
+	$(MAKE) go-stubs GO_MODULE=benches/drivers/go
+	go -C benches/drivers/go vet .
+	! gofmt -d benches/drivers/go/*.go | grep .
 
 # The files of the Docker image, in target/image.
 image-root: build

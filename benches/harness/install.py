@@ -105,6 +105,6 @@ def python_stub_driver() -> Command:
 
 
 if __name__ == "__main__":
-    # The compilers treat warnings as errors, so this is also the lint of Java and C.
-    for driver in (kafka_classpath, java_stub_classpath, librdkafka_driver, go_programs):
+    # The compilers treat warnings as errors, so building these is their lint.
+    for driver in (kafka_classpath, java_stub_classpath, librdkafka_driver):
         driver()

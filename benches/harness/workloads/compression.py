@@ -13,18 +13,25 @@ STORED = "stored_bytes_per_byte"
 
 def logs(name: str, codec: str, session: Session) -> Iterator[Reading]:
     produce, consume, size = f"produce-{name}", f"consume-{name}", mean_line_bytes()
-    while True:
+
+    def run() -> Reading:
         with session.topic(FEW_PARTITIONS, codec) as topic:
             records = session.scaled(1_500_000)
-            options = bulk(topic, size, records, duration=session.duration(BULK_RUNS))
-            options = {key: value for key, value in options.items() if key != "size"}
+            options = dict(bulk(topic, size, records, duration=session.duration(BULK_RUNS)))
+            del options["size"]
             options["values"] = str(weblog())
             job = partial(session.drive, "produce", options, produce)
             written, writes = session.measure(job, size)
             read, reads = session.rate(consume, "consume", reading(topic, written))
             check(read, written)
             writes[STORED] = session.cluster.stored_bytes(topic) / (written["records"] * size)
-        yield {produce: writes, consume: reads}
+        return {produce: writes, consume: reads}
+
+    if codec and session.cluster.warm_up_runs:
+        # Each codec has code of its own to compile.
+        run()
+    while True:
+        yield run()
 
 
 def _scenarios() -> Iterator[Scenario]:
