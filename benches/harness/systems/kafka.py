@@ -60,7 +60,7 @@ _JAVA_CONSUMER = {**_JAVA_FETCH, "auto.offset.reset": "earliest"}
 TUNING: Mapping[tuple[str, str], Properties] = {
     ("java", "produce"): _JAVA_PRODUCER,
     ("java", "latency"): {**_PRODUCER, "linger.ms": 0},
-    ("java", "delivery"): {**_PRODUCER, "linger.ms": 0, "max.poll.records": 10_000},
+    ("java", "delivery"): {**_PRODUCER, "max.poll.records": 10_000},
     ("java", "consume"): _JAVA_CONSUMER,
     ("java", "work"): {**_JAVA_FETCH, "share.acknowledgement.mode": "explicit"},
     ("java", "transform"): {
@@ -83,8 +83,6 @@ TUNING: Mapping[tuple[str, str], Properties] = {
     ("librdkafka", "latency"): {**_PRODUCER, "linger.ms": 0, "socket.nagle.disable": "true"},
     ("librdkafka", "delivery"): {
         **_PRODUCER,
-        # At 0 it sends a request for nearly every record, and falls behind.
-        "linger.ms": "0.1",
         "socket.nagle.disable": "true",
         "delivery.report.only.error": "true",
     },
@@ -172,6 +170,8 @@ class Kafka(Cluster):
             topic = str(options["topic"])
             options = {**options, "partitions": self._partitions[topic]}
             properties["compression.type"] = self._compression[topic] or "none"
+        if action == "delivery":
+            properties["linger.ms"] = options["linger_ms"]
         tuning = [f"--set={key}={value}" for key, value in properties.items()]
         job = [action, f"--server={self.addresses}", *flags(options), *tuning]
         answer = self._driver.ask(job) if client == "java" else run([self._librdkafka, *job])

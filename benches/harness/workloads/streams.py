@@ -12,6 +12,8 @@ from ..processes import Usage
 from ..scenario import (
     KEYS,
     MIB,
+    OURS,
+    Metrics,
     Reading,
     Row,
     Scenario,
@@ -112,17 +114,27 @@ def one_write(workload: str, session: Session) -> Iterator[Reading]:
 def end_to_end(session: Session) -> Iterator[Reading]:
     """The drivers check what they read against what they wrote."""
 
-    def deliver(runs: float) -> Result:
+    def deliver(runs: float, tuning: Options) -> Metrics:
         with session.topic(FEW_PARTITIONS) as topic:
             untimed = PACED_RATE // 2
             records = untimed + round(PACED_RATE * runs * session.seconds)
             options = writing(topic, 100, rate=PACED_RATE, records=records, untimed=untimed)
-            return session.drive("delivery", options, END_TO_END)
+            return percentiles(session.drive("delivery", {**options, **tuning}, END_TO_END))
 
-    if runs := session.cluster.warm_up_runs:
-        deliver(runs)
+    tunings: list[Options] = [{}]
+    if session.system not in OURS:
+        # Waiting less makes more requests, which two cores may not keep up with.
+        tunings = [{"linger_ms": linger} for linger in (0, 2, 5, 10)]
+        # This is within the first trial, whose runs are half as long.
+        deliver(2 * session.cluster.warm_up_runs, tunings[0])
+    # A client's trial tries each tuning, and its later runs keep the best.
+    kept: dict[str, list[Options]] = {}
     while True:
-        yield {END_TO_END: percentiles(deliver(1))}
+        client = session.clients[END_TO_END]
+        tried = [(deliver(1, tuning), tuning) for tuning in kept.get(client, tunings)]
+        figures, best = min(tried, key=lambda pair: pair[0]["p99_us"])
+        kept[client] = [best]
+        yield {END_TO_END: {**figures, **{name: float(value) for name, value in best.items()}}}
 
 
 def start(session: Session) -> Iterator[Reading]:
