@@ -26,18 +26,19 @@ use crate::client::stub_call;
 /// How long the broker holds a fetch that finds nothing.
 const WAIT: Duration = Duration::from_secs(5);
 /// How often a reader of a whole topic looks for added partitions.
-const LAYOUT_INTERVAL: Duration = Duration::from_secs(2);
+const LAYOUT_INTERVAL: Duration = Duration::from_secs(1);
 /// With two, one reply travels while the next is asked for.
 const FETCHERS_PER_LEADER: usize = 2;
 
 /// What a [`Reader`] reads. By default it is every partition, from the start, for ever.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
-    /// Empty means all of them. Without `cursors` and `until`, that includes those added later.
+    /// Empty means all of them. Without `until`, that includes those added later.
     pub partitions: Vec<u32>,
     /// Where to start in each partition.
     pub from: v1::Position,
-    /// Exact places to start, such as an earlier [`Reader::cursors`]. They replace the two above.
+    /// Exact places to start, such as an earlier [`Reader::cursors`]. They replace `from`, and a
+    /// partition that has none is read from its start, since it was added later.
     pub cursors: Vec<Cursor>,
     /// Where to stop, as of when the reader starts. The record at this position is not read.
     pub until: Option<v1::Position>,
@@ -97,13 +98,13 @@ impl Client {
     /// the end gets every record that is stored afterwards.
     pub async fn reader(&self, topic: &str, options: ReadOptions) -> Result<Reader, Error> {
         let leaders = self.leaders(topic).await?;
-        let follows_topic =
-            options.partitions.is_empty() && options.cursors.is_empty() && options.until.is_none();
-        let mut starts = options.cursors;
-        if starts.is_empty() {
-            starts = (self.locate(topic, &options.partitions, options.from)).await?;
-        }
-        let offsets = by_partition(starts);
+        let follows_topic = options.partitions.is_empty() && options.until.is_none();
+        let from = match options.cursors.is_empty() {
+            true => options.from,
+            false => v1::Position::default(),
+        };
+        let mut offsets = by_partition(self.locate(topic, &options.partitions, from).await?);
+        offsets.extend(by_partition(options.cursors));
         let ends = match options.until.map(|until| (until, until.at)) {
             None => BTreeMap::new(),
             // An offset that is not there yet is waited for.

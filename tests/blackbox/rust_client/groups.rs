@@ -217,3 +217,49 @@ async fn handlers_that_come_and_go_hand_partitions_over_in_order_and_use_no_atte
     timeout(PATIENCE, workers).await.unwrap();
     assert_once_in_key_order(finished.borrow().clone(), 1_200);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redrive_takes_what_was_just_rejected_and_retries_keep_it_in_order() {
+    const RECORDS: u32 = 5_000;
+    let cluster = Cluster::start(1);
+    let client = with_records(&cluster, RECORDS).await;
+    let request = v1::SubscribeRequest {
+        prefetch: RECORDS,
+        ..subscription("g", GroupMode::Ordered)
+    };
+    let mut consumer = client.consumer(request).await.unwrap();
+    let (mut leases, mut held) = (Vec::new(), 0);
+    while held < RECORDS {
+        let delivery = timeout(PATIENCE, consumer.recv()).await.unwrap();
+        let delivery = delivery.unwrap().unwrap();
+        held += delivery.batch.count();
+        leases.push(delivery.lease());
+    }
+    for lease in leases {
+        consumer.acker().reject(lease, "no");
+    }
+    consumer.close().await.unwrap();
+    let redrive = v1::RedriveGroupRequest {
+        name: "g".into(),
+        ..Default::default()
+    };
+    let redriven = client.redrive_group(redrive).await.unwrap();
+    assert_eq!(redriven, u64::from(RECORDS));
+
+    let (finished, all_finished) = (&RefCell::new(Vec::new()), &Notify::new());
+    let handler = |message: Message| async move {
+        let number = number_of(message.record().value());
+        if number.is_multiple_of(499) && message.delivery().attempt == 1 {
+            return Verdict::Retry("not yet".into());
+        }
+        finished.borrow_mut().push(number);
+        if finished.borrow().len() == RECORDS as usize {
+            all_finished.notify_one();
+        }
+        Verdict::Done
+    };
+    let request = subscription("g", GroupMode::Ordered);
+    let handling = client.handle(request, NonZeroUsize::MIN, all_finished.notified(), handler);
+    timeout(PATIENCE, handling).await.unwrap().unwrap();
+    assert_once_in_key_order(finished.take(), RECORDS);
+}

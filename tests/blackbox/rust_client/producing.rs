@@ -195,3 +195,37 @@ async fn a_flush_reports_a_broker_that_stays_down_and_the_producer_outlives_it()
             .all(|value| value == b"back")
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_that_goes_on_from_cursors_reads_partitions_added_before_and_after() {
+    let cluster = Cluster::start(1);
+    let client = with_topic(&cluster.addresses(), 1).await;
+    let first = client.reader(TOPIC, ReadOptions::default()).await.unwrap();
+    let grow = async |partitions| {
+        let request = v1::AlterTopicRequest {
+            name: TOPIC.into(),
+            partitions: Some(partitions),
+            ..Default::default()
+        };
+        client.alter_topic(request).await.unwrap();
+    };
+    let options = ReadOptions {
+        cursors: first.cursors(),
+        ..Default::default()
+    };
+    grow(2).await;
+    let mut reader = client.reader(TOPIC, options).await.unwrap();
+    grow(3).await;
+    let producer = client.producer(TOPIC).await.unwrap();
+    send_numbered(&producer, 0..500).await;
+    producer.flush().await.unwrap();
+
+    let mut numbers = Vec::new();
+    while numbers.len() < 500 {
+        let fetched = timeout(PATIENCE, reader.recv()).await.unwrap();
+        let batch = fetched.unwrap().unwrap().batch;
+        numbers.extend(batch.records().map(|record| number_of(record.value())));
+    }
+    assert_once_in_key_order(numbers, 500);
+    assert_eq!(reader.cursors().len(), 3);
+}

@@ -1860,6 +1860,12 @@ pub struct Delivery {
     /// They come from the dead-letter topic, by `RedriveGroup`, and their attempts are counted afresh.
     #[prost(bool, tag = "9")]
     pub redriven: bool,
+    /// If `redriven`: the records with the same number follow one another as a partition's do, whatever their origin.
+    #[prost(uint32, tag = "10")]
+    pub redrive_sequence: u32,
+    /// If `redriven`: the record's offset in the dead-letter topic, which is its place in that sequence.
+    #[prost(uint64, tag = "11")]
+    pub dead_letter_offset: u64,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ReceiveRequest {
@@ -1989,7 +1995,7 @@ pub struct AckRequest {
     #[prost(bool, tag = "9")]
     pub leave: bool,
     /// What was made of the records in `done`. They are finished and these are produced, once, or neither happens:
-    /// if any receipt is refused, the whole call changes nothing. If all had been finished before, it succeeds
+    /// if any receipt is refused, the whole call changes nothing. If all had been acknowledged before, it succeeds
     /// with `repeated`, and produces nothing. `done` must name every record that it finishes, and be the only list.
     /// After a refusal, release the refused receipts: what the consumer still holds of them stays leased until it does.
     #[prost(message, repeated, tag = "10")]
@@ -2798,6 +2804,7 @@ pub mod group_service_client {
             self.inner.unary(req, path, codec).await
         }
         /// Delivers the group's dead letters again, to this group alone. Each dead letter is redriven once.
+        /// It first waits for those that are on their way to the dead-letter topic.
         pub async fn redrive_group(
             &mut self,
             request: impl tonic::IntoRequest<super::RedriveGroupRequest>,
@@ -2940,6 +2947,7 @@ pub mod group_service_server {
             tonic::Status,
         >;
         /// Delivers the group's dead letters again, to this group alone. Each dead letter is redriven once.
+        /// It first waits for those that are on their way to the dead-letter topic.
         async fn redrive_group(
             &self,
             request: tonic::Request<super::RedriveGroupRequest>,

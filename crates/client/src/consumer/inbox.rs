@@ -3,7 +3,8 @@
 //! When a partition's records go back to an ordered group, later ones may still be on their way
 //! here, and handling them would break the order. So the partition is fenced: whatever arrives for
 //! it is released, until the broker starts over at an offset that was seen before. A fresh delivery
-//! that is released by mistake comes again, and so lifts the fence itself.
+//! that is released by mistake comes again, and so lifts the fence itself. Nothing else lifts it: a
+//! partition can be assigned anew before the broker has heard what was given back of it.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -80,11 +81,16 @@ impl Inbox {
                     .extend(first + 1..first + u64::from(receipt.count));
             }
             let number = self.lane_of(&delivery);
+            let places = match delivery.redriven {
+                true => std::slice::from_ref(&delivery.dead_letter_offset),
+                false => &delivery.offsets,
+            };
+            let (first, last) = (places.first().copied(), places.last().copied());
             let delivery = Delivery::new(delivery, number, self.epoch);
-            if let Some(number) = number.filter(|_| !delivery.redriven) {
+            if let Some(number) = number {
                 let lane = &mut self.lanes[number as usize];
-                lane.is_fenced &= delivery.offsets.first().copied() > lane.last_offset;
-                lane.last_offset = delivery.offsets.last().copied();
+                lane.is_fenced &= first > lane.last_offset;
+                lane.last_offset = last;
                 if lane.is_fenced {
                     acks.release(delivery.lease());
                     continue;
@@ -130,9 +136,6 @@ impl Inbox {
         if membership.mode() == GroupMode::Ordered {
             self.fence(&(&before - &after), acks);
         }
-        for &gained in after.difference(&before) {
-            self.lanes[gained as usize].is_fenced = false;
-        }
         self.membership = membership;
     }
 
@@ -166,7 +169,7 @@ impl Inbox {
         match (delivery.mode(), delivery.redriven) {
             (GroupMode::Shared | GroupMode::Keyed, _) => None,
             // These follow the order of the dead-letter topic, whatever their origin.
-            (_, true) => Some(self.lane("", 0)),
+            (_, true) => Some(self.lane("", delivery.redrive_sequence)),
             (_, false) => Some(self.lane(&delivery.topic, delivery.partition)),
         }
     }
@@ -202,6 +205,20 @@ mod tests {
 
     impl Story {
         fn deliver(&mut self, partition: u32, offset: u64) {
+            self.deliver_as(partition, offset, v1::Delivery::default());
+        }
+
+        fn redrive(&mut self, sequence: u32, place: u64, origin: u64) {
+            let letter = v1::Delivery {
+                redriven: true,
+                redrive_sequence: sequence,
+                dead_letter_offset: place,
+                ..Default::default()
+            };
+            self.deliver_as(0, origin, letter);
+        }
+
+        fn deliver_as(&mut self, partition: u32, offset: u64, rest: v1::Delivery) {
             self.next_tag += 1;
             let delivery = v1::Delivery {
                 receipt: Some(v1::Receipt {
@@ -212,7 +229,7 @@ mod tests {
                 partition,
                 offsets: vec![offset],
                 mode: GroupMode::Ordered.into(),
-                ..Default::default()
+                ..rest
             };
             let reply = v1::SubscribeResponse {
                 deliveries: vec![delivery],
@@ -298,7 +315,37 @@ mod tests {
         assert_eq!(story.released_tags(), [1]);
         story.assign(&[0, 1]);
         story.deliver(0, 99);
+        assert_eq!(story.released_tags(), [3]);
+        story.deliver(0, 99);
         assert_eq!(story.waiting(), [(1, 50), (0, 99)]);
+    }
+
+    #[test]
+    fn a_partition_that_comes_back_does_not_overtake_a_release_in_flight() {
+        let mut story = Story::default();
+        story.assign(&[0]);
+        story.deliver(0, 10);
+        story.assign(&[]);
+        story.assign(&[0]);
+        story.deliver(0, 11);
+        assert_eq!(story.waiting(), []);
+        story.deliver(0, 10);
+        story.deliver(0, 11);
+        assert_eq!(story.waiting(), [(0, 10), (0, 11)]);
+    }
+
+    #[test]
+    fn no_redriven_record_overtakes_a_retry_whatever_its_origin() {
+        let mut story = Story::default();
+        story.redrive(7, 0, 30);
+        let failed = story.take();
+        story.inbox.give_up_after(failed, &mut story.acks);
+        story.redrive(8, 0, 5);
+        story.redrive(7, 1, 20);
+        assert_eq!(story.waiting(), [(0, 5)]);
+        story.redrive(7, 0, 30);
+        story.redrive(7, 1, 20);
+        assert_eq!(story.waiting(), [(0, 5), (0, 30), (0, 20)]);
     }
 
     #[test]
@@ -309,6 +356,7 @@ mod tests {
         let not_begun = story.take();
         story.assign(&[]);
         story.assign(&[0]);
+        story.deliver(0, 11);
         story.deliver(0, 11);
         let later = story.take();
         assert!(!story.inbox.holds(not_begun));

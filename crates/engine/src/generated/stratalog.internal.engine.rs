@@ -596,6 +596,9 @@ pub struct GroupHistory {
     pub next_member: u64,
     #[prost(uint32, tag = "8")]
     pub next_lane: u32,
+    /// Runs of tags.
+    #[prost(uint64, repeated, tag = "9")]
+    pub rejected: ::prost::alloc::vec::Vec<u64>,
 }
 /// Leased records for a serving node to read. Their tags are consecutive.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -616,6 +619,8 @@ pub struct Grant {
     pub mode: i32,
     #[prost(bool, tag = "7")]
     pub redriven: bool,
+    #[prost(uint32, tag = "8")]
+    pub lane: u32,
 }
 /// Asks what a group needs to know about some records.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -303,6 +303,7 @@ impl Group {
                         attempt: attempts.saturating_add(1),
                         mode: lease.mode.into(),
                         redriven: progress.is_redrive(),
+                        lane: lease.lane,
                     });
                     tag += count;
                 }

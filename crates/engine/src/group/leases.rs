@@ -57,7 +57,9 @@ pub(super) struct Leases {
     /// Tags that their consumer released or retried, and those that it lost.
     pub given_back: Numbers,
     pub taken: Numbers,
-    /// Those two sets are incomplete before this tag.
+    /// Tags that their consumer rejected, or that had no record to send.
+    pub rejected: Numbers,
+    /// Those three sets are incomplete before this tag.
     pub forgotten_before: u64,
     by_tag: BTreeMap<u64, Lease>,
 }
@@ -131,7 +133,8 @@ impl Leases {
             let history = match ended.end() {
                 LeaseEnd::GivenBack => Some(&mut self.given_back),
                 LeaseEnd::Taken => Some(&mut self.taken),
-                LeaseEnd::Done | LeaseEnd::Unspecified => None,
+                LeaseEnd::Unspecified => Some(&mut self.rejected),
+                LeaseEnd::Done => None,
             };
             if let Some(history) = history {
                 history.insert(run.clone());
@@ -174,6 +177,7 @@ impl Leases {
             next_tag: self.issued.end,
             given_back: pack(self.given_back.runs(ALL)),
             taken: pack(self.taken.runs(ALL)),
+            rejected: pack(self.rejected.runs(ALL)),
             forgotten_before: self.forgotten_before,
             ..GroupHistory::default()
         }
@@ -183,6 +187,7 @@ impl Leases {
         self.issued.end = history.next_tag;
         self.given_back = unpack(&history.given_back).collect();
         self.taken = unpack(&history.taken).collect();
+        self.rejected = unpack(&history.rejected).collect();
         self.forgotten_before = history.forgotten_before;
     }
 }

@@ -46,7 +46,7 @@ pub use keys::key_hash;
 pub use ledger::Ledger;
 pub use members::Standing;
 pub use numbers::{Run, pack, push_run, unpack};
-pub use retry::Burial;
+pub use retry::{Burial, Doomed};
 pub use settings::{check_group_name, check_settings, in_force};
 pub use settle::Acked;
 

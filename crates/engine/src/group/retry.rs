@@ -3,14 +3,15 @@
 //! A record bound for the dead-letter topic is first *doomed*: it stays open, so its bytes are kept,
 //! until the caller has read it and replicates its copy in the same entry that finishes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use bytes::Bytes;
 use stratalog_api::v1::{DeadReason, Overflow};
 
+use super::lane::Lane;
 use super::ledger::Change;
-use super::numbers::{ALL, Run, first_of, one, pack};
+use super::numbers::{ALL, Numbers, Run, first_of, one, pack};
 use super::{Death, Group, LaneId, Source};
 use crate::stored::{FailureMark, RecordsFailed, RecordsFinished, Scanned};
 
@@ -52,7 +53,33 @@ pub struct Burial {
     pub records: Vec<(Run, Death)>,
 }
 
+/// The records that were bound for the dead-letter topic at some moment.
+#[derive(Debug)]
+pub struct Doomed(BTreeMap<LaneId, Numbers>);
+
+impl Doomed {
+    /// Whether any record is in both.
+    pub fn overlaps(&self, other: &Doomed) -> bool {
+        self.0.iter().any(|(id, these)| {
+            let those = other.0.get(id);
+            those.is_some_and(|those| these.runs(ALL).any(|run| those.intersects(run)))
+        })
+    }
+}
+
 impl Group {
+    /// All doomed records, also those that a new leader has not indexed yet.
+    pub fn doomed(&self) -> Doomed {
+        let of_lane = |(&id, lane): (&LaneId, &Lane)| {
+            let marks = self.ledger.lanes[&id].marks.iter();
+            let marked = marks.filter(|(_, mark)| mark.doom() != DeadReason::Unspecified);
+            let mut doomed = lane.doomed.clone();
+            doomed.insert_all(marked.map(|(&offset, _)| one(offset)));
+            (id, doomed)
+        };
+        Doomed(self.lanes.iter().map(of_lane).collect())
+    }
+
     /// Notes a fault of open records that are not leased. The runs rise.
     pub(super) fn mark(&mut self, id: LaneId, runs: Vec<Run>, fault: Fault, error: &Bytes) {
         let wall_ms = self.now.wall_ms;

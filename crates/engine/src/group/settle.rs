@@ -97,7 +97,11 @@ impl Group {
         let (mut is_any_live, none) = (false, Numbers::default());
         for &receipt in &request.done {
             let judged = self.judge(receipt, &request.consumer);
-            match judged.filter(|(tags, live, _)| !self.is_stale(tags, *live, Ask::Keep, &none)) {
+            // A rejected record must not read as repeated: its outputs were never produced.
+            match judged.filter(|(tags, live, _)| {
+                !self.is_stale(tags, *live, Ask::Keep, &none)
+                    && !self.ledger.leases.rejected.intersects(tags.clone())
+            }) {
                 None => acked.refused.push(receipt),
                 Some((tags, live, _)) => {
                     is_any_live |= live > 0;

@@ -293,6 +293,7 @@ impl Call for v1::RedriveGroupRequest {
             )
         })?;
         let topic = node.dead_letter_topic(&dead_letters).await?;
+        leader.await_dead_letters(id, &topic).await?;
         let ends = node
             .locate_in(
                 &topic,

@@ -8,7 +8,7 @@ use stratalog_api::v1::{CreateTopicRequest, ErrorReason};
 use stratalog_api::{BatchBuilder, Error, Records};
 use stratalog_engine::group::{Burial, Origin, Run, push_run};
 use stratalog_engine::stored::{Parcel, Topic};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::frames::Reader;
 use super::leader::Leader;
@@ -19,6 +19,9 @@ use crate::fetch::require_records;
 const BURIAL_RECORDS: u64 = 4_096;
 const BURIAL_BYTES: usize = 1 << 20;
 const PAUSE: Duration = Duration::from_millis(200);
+/// How long a caller waits for doomed records to be buried, and how often it looks.
+const BURIAL_WAIT: Duration = Duration::from_secs(2);
+const BURIAL_CHECK: Duration = Duration::from_millis(10);
 
 impl Node {
     /// The topic called `name`, which is created for dead letters if there is none.
@@ -38,6 +41,24 @@ impl Node {
 }
 
 impl Leader {
+    /// Resolves once every record that the group has given up on so far is in `topic`.
+    pub async fn await_dead_letters(&self, id: u64, topic: &Topic) -> Result<(), Error> {
+        let doomed = || self.peek(id, |live| live.group.doomed());
+        let late = || {
+            let name = &topic.name;
+            let message = format!("dead letters are still on their way to {name}; try again");
+            Error::new(ErrorReason::Unavailable, message)
+        };
+        let (awaited, give_up) = (doomed()?, Instant::now() + BURIAL_WAIT);
+        while awaited.overlaps(&doomed()?) {
+            if Instant::now() > give_up {
+                return Err(late());
+            }
+            sleep(BURIAL_CHECK).await;
+        }
+        self.relayed(topic.id).await.then_some(()).ok_or_else(late)
+    }
+
     /// Runs until the group has no doomed records.
     pub async fn bury(self: Arc<Self>, id: u64) {
         for turn in 0.. {

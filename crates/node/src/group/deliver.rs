@@ -129,6 +129,7 @@ impl Unsent {
                         attempt: grant.attempt,
                         mode: grant.mode,
                         redriven: grant.redriven,
+                        redrive_sequence: if grant.redriven { grant.lane } else { 0 },
                         ..Delivery::default()
                     };
                     let runs = unpack(&grant.offsets).collect();
@@ -302,6 +303,7 @@ impl Reading {
             topic: origin.topic.to_owned(),
             partition: origin.partition,
             offsets: vec![origin.offset],
+            dead_letter_offset: offset,
             batch: batch.finish().into_field(),
             append_time_ms: frame.append_time_ms,
             ..self.blank.clone()

@@ -259,9 +259,9 @@ impl Leader {
         self.leadership.log()
     }
 
-    /// Resolves once what the steps so far sent to a topic is there, or after a while.
-    pub async fn relayed(&self, topic: u64) {
-        self.outbox.relayed(&[topic]).await;
+    /// Resolves once what the steps so far sent to a topic is there, or after a while with false.
+    pub async fn relayed(&self, topic: u64) -> bool {
+        self.outbox.relayed(&[topic]).await
     }
 
     /// Resolves once every step so far is committed.

@@ -179,8 +179,8 @@ impl OutboxLead {
     }
 
     /// Resolves when all that is proposed so far for these topics is in them, or for all topics if
-    /// none is named. It gives up after a while, and when the leadership ends.
-    pub fn relayed(&self, topics: &[u64]) -> impl Future<Output = ()> + Send + use<> {
+    /// none is named. It gives up after a while, and when the leadership ends, and then answers false.
+    pub fn relayed(&self, topics: &[u64]) -> impl Future<Output = bool> + Send + use<> {
         let end = self.proposed.lock().next_offset();
         let wait = |topic| {
             let (done, is_done) = oneshot::channel();
@@ -191,7 +191,10 @@ impl OutboxLead {
             [] => vec![wait(None)],
             _ => topics.iter().map(|&topic| wait(Some(topic))).collect(),
         };
-        async { _ = tokio::time::timeout(RELAY_WAIT, join_all(waits)).await }
+        async {
+            let answers = tokio::time::timeout(RELAY_WAIT, join_all(waits)).await;
+            answers.is_ok_and(|answers| answers.iter().all(Result::is_ok))
+        }
     }
 
     /// Says that no item that is proposed from now on refers to one before `start`.

@@ -567,3 +567,25 @@ fn the_outputs_of_a_deleted_record_are_refused() {
     assert_eq!(world.ack(producing(got[0])).refused, [got[0].receipt()]);
     assert_eq!(world.ack(producing(got[1])).response.settled, 1);
 }
+
+#[test]
+fn outputs_for_a_rejected_record_are_refused_and_a_second_reject_is_a_repeat() {
+    let mut world = World::new(1, settings(GroupMode::Shared));
+    world.subscribe("a", 10);
+    world.produce(0, [1]);
+    let got = world.read("a")[0];
+    let reject = AckRequest {
+        reject: vec![got.failure()],
+        ..AckRequest::default()
+    };
+    world.ack(reject.clone());
+    world.fail_over();
+    let acked = world.ack(AckRequest {
+        done: vec![got.receipt()],
+        produce: vec![Default::default()],
+        ..AckRequest::default()
+    });
+    assert_eq!(acked.refused, [got.receipt()]);
+    assert_eq!(acked.response.repeated, 0);
+    assert_eq!(world.ack(reject).response.repeated, 1);
+}
