@@ -1866,6 +1866,9 @@ pub struct Delivery {
     /// If `redriven`: the record's offset in the dead-letter topic, which is its place in that sequence.
     #[prost(uint64, tag = "11")]
     pub dead_letter_offset: u64,
+    /// Only with `short_offsets`: bit `b` of word `w` stands for the offset `offsets\[0\] / 64 * 64 + 64 * w + b`.
+    #[prost(fixed64, repeated, tag = "12")]
+    pub offset_bits: ::prost::alloc::vec::Vec<u64>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ReceiveRequest {
@@ -1916,7 +1919,8 @@ pub struct SubscribeRequest {
     /// 0 follows its pace: 100, or as many as it settled in the last 0.1 to 0.2 s if that is more.
     #[prost(uint32, tag = "5")]
     pub prefetch: u32,
-    /// Saves work at millions of records a second: where a delivery's offsets are consecutive, `offsets` holds only the first.
+    /// Saves work at millions of records a second: `offsets` may hold only the first of a delivery.
+    /// Then they are all in `offset_bits`, or if that is empty, they are consecutive.
     #[prost(bool, tag = "6")]
     pub short_offsets: bool,
 }
@@ -2003,6 +2007,11 @@ pub struct AckRequest {
     /// Answers to the requests in `done`. They are sent if the call settles any record.
     #[prost(message, repeated, tag = "20")]
     pub replies: ::prost::alloc::vec::Vec<Reply>,
+    /// With `produce`, to send a call before the last one is answered and still keep their order: the tag of a record
+    /// in that call's `done`. This call waits up to 1 s for that record to be acknowledged, and otherwise fails with
+    /// FAILED_PRECONDITION and changes nothing.
+    #[prost(uint64, optional, tag = "11")]
+    pub after_tag: ::core::option::Option<u64>,
 }
 /// The answer to a record that `Request` produced. The caller gets the first one.
 #[derive(Clone, PartialEq, ::prost::Message)]

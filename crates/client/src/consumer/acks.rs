@@ -1,5 +1,6 @@
 //! Settlements that wait to be sent, gathered into as few requests and receipts as possible.
-//! Requests go one at a time: an acknowledgement by position must not overtake an earlier retry.
+//! Requests go one at a time: an acknowledgement by position must not overtake an earlier retry. Only
+//! one with outputs can follow another at once, since it names what the broker must take first.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -36,10 +37,6 @@ pub struct Acks {
 
 impl Acks {
     #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.unsent.is_empty() && !self.is_closed
-    }
-
     pub fn queued(&self) -> u64 {
         self.queued
     }
@@ -132,6 +129,21 @@ impl Acks {
 
     pub fn take_request(&mut self) -> Option<AckRequest> {
         self.unsent.pop_front()
+    }
+
+    /// The next request, if it is full and can be sent while `last` is unanswered.
+    pub fn take_follower(&mut self, last: &AckRequest) -> Option<AckRequest> {
+        let may_follow = self.unsent.len() > 1 && outputs::has_records(last);
+        let mut next =
+            (self.unsent).pop_front_if(|next| may_follow && outputs::has_records(next))?;
+        next.after_tag = last.done.last().map(|receipt| receipt.tag);
+        Some(next)
+    }
+
+    /// Takes back a follower whose answer is of no use, to send it again as it is.
+    pub fn put_back(&mut self, mut request: AckRequest) {
+        request.after_tag = None;
+        self.unsent.push_front(request);
     }
 
     /// Takes the answer to `request`, and returns it if the consumer cannot go on.

@@ -75,11 +75,7 @@ impl Inbox {
             self.change_membership(membership, acks);
         }
         for mut delivery in reply.deliveries {
-            if let (&[first], Some(receipt)) = (&delivery.offsets[..], delivery.receipt) {
-                delivery
-                    .offsets
-                    .extend(first + 1..first + u64::from(receipt.count));
-            }
+            spell_out_offsets(&mut delivery);
             let number = self.lane_of(&delivery);
             let places = match delivery.redriven {
                 true => std::slice::from_ref(&delivery.dead_letter_offset),
@@ -188,6 +184,24 @@ impl Inbox {
     fn wake_caller(&mut self) {
         if let Some(caller) = self.caller.take() {
             caller.wake();
+        }
+    }
+}
+
+/// Undoes `short_offsets`.
+fn spell_out_offsets(delivery: &mut v1::Delivery) {
+    let (&[first], Some(receipt)) = (&delivery.offsets[..], delivery.receipt) else {
+        return;
+    };
+    let offsets = &mut delivery.offsets;
+    if delivery.offset_bits.is_empty() {
+        return offsets.extend(first + 1..first + u64::from(receipt.count));
+    }
+    *offsets = Vec::with_capacity(receipt.count as usize);
+    for (index, mut bits) in (first / 64..).zip(delivery.offset_bits.iter().copied()) {
+        while bits != 0 {
+            offsets.push(index * 64 + u64::from(bits.trailing_zeros()));
+            bits &= bits - 1;
         }
     }
 }

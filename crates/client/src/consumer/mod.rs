@@ -87,9 +87,9 @@ impl Shared {
     #[inline]
     fn update<T>(&self, change: impl FnOnce(&mut Inbox, &mut Acks) -> T) -> T {
         let State { inbox, acks } = &mut *self.state.lock();
-        let (was_idle, was_full) = (acks.is_idle(), inbox.is_full());
+        let (agenda, was_full) = ((acks.queued(), acks.is_closed), inbox.is_full());
         let result = change(inbox, acks);
-        if was_idle && !acks.is_idle() {
+        if agenda != (acks.queued(), acks.is_closed) {
             self.has_acks.notify_one();
         }
         if was_full && !inbox.is_full() {

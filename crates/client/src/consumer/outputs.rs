@@ -9,11 +9,16 @@ use stratalog_api::limits::WRITES;
 use stratalog_api::v1::{AckRequest, Receipt, Write};
 
 /// A request takes further outputs up to this size.
-pub const MOST_BYTES: usize = 4 << 20;
+pub const MOST_BYTES: usize = 1 << 20;
 
 pub fn bytes_of(writes: &[Write]) -> usize {
     let parts = writes.iter().flat_map(|write| &write.batch);
     parts.map(|part| part.len()).sum()
+}
+
+/// Whether any record is produced. If not, the request is sent as a plain acknowledgement.
+pub fn has_records(request: &AckRequest) -> bool {
+    bytes_of(&request.produce) > 0
 }
 
 /// Whether `open` can take `writes` more, which bring it to `bytes`.

@@ -1,8 +1,11 @@
 //! The task that keeps a consumer's stream open and sends its settlements.
 
+use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use stratalog_api::Error;
 use stratalog_api::v1::group_service_client::GroupServiceClient;
 use stratalog_api::v1::{AckRequest, ErrorReason, SubscribeRequest, SubscribeResponse};
@@ -13,6 +16,9 @@ use tonic::{Response, Status, Streaming};
 use super::{Shared, outputs};
 use crate::Client;
 use crate::client::stub_call;
+
+/// Of acknowledgements with outputs. They keep the disk busy while others are on their way to it.
+const REQUESTS_IN_FLIGHT: usize = 16;
 
 type Replies = Streaming<SubscribeResponse>;
 
@@ -87,21 +93,50 @@ async fn receive(
 }
 
 async fn settle(client: &Client, member: &SubscribeRequest, shared: &Shared) -> Result<(), Error> {
+    let (mut sent, mut answers) = (VecDeque::new(), FuturesOrdered::new());
     loop {
-        let (next, is_closed) = shared.update(|_, acks| (acks.take_request(), acks.is_closed));
-        let Some(mut request) = next else {
-            if is_closed {
+        let (next, is_closed) = shared.update(|_, acks| {
+            let next = match sent.back() {
+                None => acks.take_request(),
+                Some(last) if sent.len() < REQUESTS_IN_FLIGHT => acks.take_follower(last),
+                Some(_) => None,
+            };
+            (next, acks.is_closed)
+        });
+        if let Some(mut request) = next {
+            request.group.clone_from(&member.group);
+            request.consumer.clone_from(&member.consumer);
+            answers.push_back(send(client, outputs::joined(&request)));
+            sent.push_back(request);
+            continue;
+        }
+        if is_closed && sent.is_empty() {
+            return Ok(());
+        }
+        let answer = tokio::select! {
+            biased;
+            Some(answer) = answers.next() => answer,
+            () = shared.has_acks.notified() => continue,
+        };
+        let request = sent.pop_front().expect("an answer has a request");
+        let is_last = request.leave;
+        if answer.is_err() {
+            answers = FuturesOrdered::new();
+        }
+        shared.update(|_, acks| {
+            let Err(error) = &answer else {
+                return acks.answer(&request, answer);
+            };
+            sent.drain(..).rev().for_each(|later| acks.put_back(later));
+            // It may only have come too early.
+            if request.after_tag.is_some() && error.reason() == ErrorReason::FailedPrecondition {
+                acks.put_back(request);
                 return Ok(());
             }
-            shared.has_acks.notified().await;
-            continue;
-        };
-        request.group.clone_from(&member.group);
-        request.consumer.clone_from(&member.consumer);
-        let answer = send(client, outputs::joined(&request)).await;
-        shared.update(|_, acks| acks.answer(&request, answer))?;
+            acks.answer(&request, answer)
+        })?;
         shared.has_answer.notify_waiters();
-        if request.leave {
+        if is_last {
             return Ok(());
         }
     }

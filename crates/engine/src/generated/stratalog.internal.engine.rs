@@ -955,9 +955,10 @@ pub struct PartitionCommand {
     /// The fingerprints of its records' ids.
     #[prost(bytes = "bytes", tag = "7")]
     pub ids: ::prost::bytes::Bytes,
-    /// If duplicates were taken out of a producer's batch: which, and the checksum that it had.
+    /// Which duplicates were taken out of a producer's batch.
     #[prost(message, optional, tag = "8")]
     pub remark: ::core::option::Option<Remark>,
+    /// The checksum of a producer's batch, if the body is not that: it lacks duplicates, or is compressed.
     #[prost(fixed32, optional, tag = "9")]
     pub sent_checksum: ::core::option::Option<u32>,
     #[prost(oneof = "partition_command::Kind", tags = "1, 2, 3, 4, 5")]

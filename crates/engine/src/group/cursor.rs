@@ -8,9 +8,11 @@ use std::collections::BTreeMap;
 
 use stratalog_api::v1::GroupMode;
 
+use super::keys::NO_KEY;
 use super::lane::Lane;
 use super::ledger::{Change, Progress};
 use super::numbers::{ALL, Run, one, pack, push_run};
+use super::spans::{Gathered, push_span};
 use super::{Extent, Group, LaneId, Source};
 use crate::stored::{DeadLetterSelector, LaneAdvanced, LeaseEnd, Scan, Scanned};
 
@@ -336,35 +338,46 @@ impl Group {
     }
 
     fn open_scanned(&mut self, id: LaneId, answer: &Scanned) {
-        let (most, is_keyed) = (self.key_queue(), self.mode() == GroupMode::Keyed);
+        let (most, window) = (self.key_queue(), self.lane_window());
+        let is_keyed = self.mode() == GroupMode::Keyed;
         let (lane, progress) = self.lane(id);
         let mut advanced = advance_of(id, progress);
         advanced.cursor = answer.to;
-        let (mut opened, mut ready) = (Vec::new(), Vec::new());
-        if is_keyed {
-            for (offset, key) in records_of(answer) {
-                let is_parked =
-                    progress.parked.contains_key(&key) || advanced.parked.contains_key(&key);
-                if is_parked {
-                    advanced.behind += 1;
-                } else if let Some(is_head) = lane.keys.push(key, offset, most) {
-                    push_run(&mut opened, one(offset));
-                    if is_head {
-                        push_run(&mut ready, one(offset));
+        let (opened, ready) = if is_keyed {
+            let (mut opened, mut ready) = (Gathered::default(), Gathered::default());
+            lane.keys.tidy(window as usize);
+            let mut keys = answer.keys.iter().copied();
+            // The key that was last found parked, which is likely to be the next one too.
+            let mut passed = None;
+            for run in &answer.runs {
+                for offset in run.offset..run.offset + u64::from(run.count) {
+                    let key = keys.next().unwrap_or(NO_KEY);
+                    let is_parked = passed == Some(key)
+                        || progress.parked.contains_key(&key)
+                        || advanced.parked.contains_key(&key);
+                    if is_parked {
+                        passed = Some(key);
+                        advanced.behind += 1;
+                    } else if let Some(is_head) = lane.keys.push(key, offset, most) {
+                        opened.push(offset);
+                        if is_head {
+                            ready.push(offset);
+                        }
+                    } else {
+                        advanced.parked.insert(key, offset);
+                        advanced.behind += 1;
                     }
-                } else {
-                    advanced.parked.insert(key, offset);
-                    advanced.behind += 1;
                 }
             }
+            (opened.finish(), ready.finish())
         } else {
-            let runs = answer
-                .runs
-                .iter()
-                .map(|run| run.offset..run.offset + u64::from(run.count));
-            runs.for_each(|run| push_run(&mut opened, run));
-            ready.clone_from(&opened);
-        }
+            let mut opened = Vec::new();
+            for run in &answer.runs {
+                let run = run.offset..run.offset + u64::from(run.count);
+                push_span(&mut opened, run.into());
+            }
+            (opened.clone(), opened)
+        };
         lane.ready.insert_all(ready);
         advanced.opened = pack(opened);
         self.advance(advanced);
@@ -415,12 +428,18 @@ impl Group {
         self.advance(advanced);
     }
 
-    /// Where stuck keys fill a lane's window, parks them from their second record on.
+    /// Where stuck keys fill a lane's window, parks them from their second record on. A lane that
+    /// has caught up gives its memory back.
     pub(super) fn evict_stuck_keys(&mut self) {
         if self.mode() != GroupMode::Keyed || self.now.steady_ms < self.swept_ms + STUCK_MS {
             return;
         }
         self.swept_ms = self.now.steady_ms;
+        for (id, lane) in &mut self.lanes {
+            if lane.lag(&self.ledger.lanes[id]) == 0 {
+                lane.keys.tidy(0);
+            }
+        }
         let window = self.lane_window();
         for id in self.lane_ids(|progress| progress.open.len() >= window) {
             let (lane, progress) = self.lane(id);
@@ -436,7 +455,7 @@ impl Group {
                     && !lane.leased.contains(tail)
                     && !lane.doomed.contains(tail)
                 {
-                    lane.keys.remove(tail);
+                    lane.keys.remove(&[one(tail).into()], drop);
                     advanced.parked.insert(key, tail);
                     evicted.push(tail);
                     tail = previous;
@@ -469,11 +488,5 @@ fn records_of(answer: &Scanned) -> impl Iterator<Item = (u64, u64)> + '_ {
         .runs
         .iter()
         .flat_map(|run| run.offset..run.offset + u64::from(run.count));
-    offsets.zip(
-        answer
-            .keys
-            .iter()
-            .copied()
-            .chain(std::iter::repeat(super::keys::NO_KEY)),
-    )
+    offsets.zip(answer.keys.iter().copied().chain(std::iter::repeat(NO_KEY)))
 }

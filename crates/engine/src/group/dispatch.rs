@@ -9,6 +9,7 @@ use super::ledger::Change;
 use super::members::takes;
 use super::numbers::{ALL, Run, one, pack};
 use super::settings::is_positional;
+use super::spans::Span;
 use super::{Group, LaneId, MemberId};
 use crate::stored::{Grant, RecordsLeased};
 
@@ -185,7 +186,7 @@ impl Group {
             }
             let suspect = self.lanes[&lane].suspects.first().map(one);
             self.member(id).alone = member.is_stream.then_some((first, now));
-            self.lease(id, lane, suspect.into_iter().collect());
+            self.lease(id, lane, suspect.into_iter().map(Span::from).collect());
         } else {
             self.serve_offers(id, room.min(share));
         }
@@ -225,12 +226,12 @@ impl Group {
                 continue;
             }
             self.open_plainly(id, count.saturating_sub(ready));
-            let offsets = self.lanes[&id].ready.lowest(ALL, count);
+            let offsets = self.lanes[&id].ready.lowest(count);
             room -= self.lease(member, id, offsets);
         }
     }
 
-    fn lease(&mut self, member: MemberId, id: LaneId, offsets: Vec<Run>) -> u64 {
+    fn lease(&mut self, member: MemberId, id: LaneId, offsets: Vec<Span>) -> u64 {
         let (tag, now) = (self.ledger.leases.issued.end, self.now.steady_ms);
         if let (Some(first), Some(last)) = (offsets.first(), offsets.last()) {
             let lane = self.lane(id).0;
@@ -293,13 +294,13 @@ impl Group {
             for (lease, tags) in self.ledger.leases.held(run) {
                 let progress = &self.ledger.lanes[&lease.lane];
                 let (source, mut tag) = (progress.source(), tags.start);
-                for (attempts, runs) in progress.by_attempts(lease.offsets(tags)) {
-                    let count: u64 = runs.iter().map(|run| run.end - run.start).sum();
+                for (attempts, spans) in progress.by_attempts(lease.offsets(tags)) {
+                    let count: u64 = spans.iter().map(|span| span.len()).sum();
                     grants.push(Grant {
                         tag,
                         topic: source.topic,
                         partition: source.partition,
-                        offsets: pack(runs),
+                        offsets: pack(spans),
                         attempt: attempts.saturating_add(1),
                         mode: lease.mode.into(),
                         redriven: progress.is_redrive(),

@@ -1,15 +1,21 @@
 //! The open records of a keyed lane, queued by key. Only the head of a queue may be leased.
 
 use std::collections::hash_map::Entry;
+use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
 use stratalog_api::murmur2;
 
+use super::spans::Span;
+
 /// The hash of a record that has no key, and so no order to keep.
 pub const NO_KEY: u64 = 0;
 
-const NONE: u64 = u64::MAX;
-const PAGE: u64 = 16;
+/// Where a link lies: its page's slot times [`PAGE`], plus its place in the page.
+type Place = u32;
+
+const NONE: u32 = u32::MAX;
+const PAGE: u32 = u32::BITS;
 
 /// The hash that stands for a key in a group's stored state, so it must never change. Keys that
 /// share one are kept in order together, which is harmless.
@@ -21,9 +27,44 @@ pub fn key_hash(key: Option<&[u8]>) -> u64 {
     })
 }
 
-#[derive(Debug)]
+/// Values at small numbers, which are used again once they are freed.
+#[derive(Debug, Default)]
+struct Slab<T> {
+    values: Vec<T>,
+    free: Vec<u32>,
+}
+
+impl<T: Default> Slab<T> {
+    /// A slot, with whatever was last in it.
+    #[inline]
+    fn take(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            self.values.push(T::default());
+            self.values.len() as u32 - 1
+        })
+    }
+}
+
+impl<T> Index<u32> for Slab<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, slot: u32) -> &T {
+        &self.values[slot as usize]
+    }
+}
+
+impl<T> IndexMut<u32> for Slab<T> {
+    #[inline]
+    fn index_mut(&mut self, slot: u32) -> &mut T {
+        &mut self.values[slot as usize]
+    }
+}
+
+#[derive(Debug, Default)]
 struct Queue {
-    tail: u64,
+    key: u64,
+    tail: Place,
     len: u32,
     /// Whether a record has left it since the last sweep.
     moving: bool,
@@ -31,171 +72,218 @@ struct Queue {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Link {
-    key: u64,
-    previous: u64,
-    next: u64,
+    queue: u32,
+    previous: Place,
+    next: Place,
 }
 
-/// Links by offset. They are mostly used in the order of their offsets, so neighbours share a page.
-/// A free place has [`NO_KEY`].
-#[derive(Debug, Default)]
-struct Links(HashMap<u64, Box<Page>>);
-
+/// The links of [`PAGE`] consecutive offsets. Records mostly come and go in the order of their
+/// offsets, so one lookup serves many, and links name each other by place, which needs none.
 #[derive(Debug, Default)]
 struct Page {
-    used: usize,
+    first: u64,
+    /// A bit for each link that is in use, and for each that the present removal made a head.
+    queued: u32,
+    promoted: u32,
     links: [Link; PAGE as usize],
 }
 
-impl Links {
+impl Slab<Page> {
     #[inline]
-    fn get(&self, offset: u64) -> Option<&Link> {
-        let link = &self.0.get(&(offset / PAGE))?.links[(offset % PAGE) as usize];
-        (link.key != NO_KEY).then_some(link)
+    fn link(&mut self, place: Place) -> &mut Link {
+        &mut self[place / PAGE].links[(place % PAGE) as usize]
     }
 
-    #[inline]
-    fn neighbour(&mut self, offset: u64) -> &mut Link {
-        let page = self.0.get_mut(&(offset / PAGE));
-        &mut page.expect("neighbours are linked").links[(offset % PAGE) as usize]
-    }
-
-    #[inline]
-    fn insert(&mut self, offset: u64, link: Link) {
-        let page = self.0.entry(offset / PAGE).or_default();
-        page.used += 1;
-        page.links[(offset % PAGE) as usize] = link;
-    }
-
-    #[inline]
-    fn remove(&mut self, offset: u64) -> Option<Link> {
-        let page = self.0.get_mut(&(offset / PAGE))?;
-        let link = std::mem::take(&mut page.links[(offset % PAGE) as usize]);
-        if link.key == NO_KEY {
-            return None;
-        }
-        page.used -= 1;
-        if page.used == 0 {
-            self.0.remove(&(offset / PAGE));
-        }
-        Some(link)
+    fn offset(&self, place: Place) -> u64 {
+        self[place / PAGE].first + u64::from(place % PAGE)
     }
 }
 
-/// What a record's removal means for its key.
-pub(super) enum Removed {
-    Nothing,
-    /// It was not the head.
-    Overtook,
-    NewHead(u64),
-    Emptied(u64),
+/// What the removal of some records means for their keys.
+#[derive(Default)]
+pub(super) struct Removed {
+    /// The records that have become heads, as the index and the bits of words.
+    pub heads: Vec<(u64, u64)>,
+    /// Whether one that was removed had an earlier record of its key before it.
+    pub has_overtaken: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Keys {
-    queues: HashMap<u64, Queue>,
-    links: Links,
+    /// An empty queue stays until [`Keys::tidy`], since its key is likely to come again.
+    queue_of: HashMap<u64, u32>,
+    queues: Slab<Queue>,
+    /// How many queues are not empty.
+    busy: usize,
+    /// By first offset.
+    page_of: HashMap<u64, u32>,
+    pages: Slab<Page>,
+    /// The first offset and the slot of the page that was last pushed to, until anything is removed.
+    filling: Option<(u64, u32)>,
+}
+
+#[inline]
+fn page_start(offset: u64) -> u64 {
+    offset - offset % u64::from(PAGE)
 }
 
 impl Keys {
     pub fn is_empty(&self) -> bool {
-        self.queues.is_empty()
+        self.busy == 0
+    }
+
+    /// Drops the empty queues, if there are more of them than `spare` and than the others.
+    pub fn tidy(&mut self, spare: usize) {
+        if self.queue_of.len() - self.busy <= spare.max(self.busy) {
+            return;
+        }
+        if self.is_empty() {
+            return *self = Self::default();
+        }
+        self.queue_of.clear();
+        self.queues.free.clear();
+        for (slot, queue) in (0..).zip(&self.queues.values) {
+            match queue.len {
+                0 => self.queues.free.push(slot),
+                _ => drop(self.queue_of.insert(queue.key, slot)),
+            }
+        }
     }
 
     /// Queues a record, unless its key has `most` already. Answers whether it is the head.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: u64, offset: u64, most: u32) -> Option<bool> {
         if key == NO_KEY {
             return Some(true);
         }
-        let previous = match self.queues.entry(key) {
-            Entry::Occupied(queue) if queue.get().len >= most => return None,
-            Entry::Occupied(queue) => {
-                let queue = queue.into_mut();
-                queue.len += 1;
-                std::mem::replace(&mut queue.tail, offset)
-            }
-            Entry::Vacant(place) => {
-                place.insert(Queue {
-                    tail: offset,
-                    len: 1,
-                    moving: true,
-                });
-                NONE
-            }
+        let queue = match self.queue_of.entry(key) {
+            Entry::Occupied(slot) if self.queues[*slot.get()].len >= most => return None,
+            Entry::Occupied(slot) => *slot.get(),
+            Entry::Vacant(slot) => *slot.insert(self.queues.take()),
         };
-        if previous != NONE {
-            self.links.neighbour(previous).next = offset;
-        }
-        self.links.insert(
-            offset,
-            Link {
+        if self.queues[queue].len == 0 {
+            self.busy += 1;
+            self.queues[queue] = Queue {
                 key,
-                previous,
-                next: NONE,
-            },
-        );
+                tail: NONE,
+                len: 0,
+                moving: true,
+            };
+        }
+        let first = page_start(offset);
+        let page = match self.filling {
+            Some((known, page)) if known == first => page,
+            _ => self.open_page(first),
+        };
+        let place = page * PAGE + (offset - first) as u32;
+        self.queues[queue].len += 1;
+        let previous = std::mem::replace(&mut self.queues[queue].tail, place);
+        if previous != NONE {
+            self.pages.link(previous).next = place;
+        }
+        self.pages[page].queued |= 1 << (place % PAGE);
+        *self.pages.link(place) = Link {
+            queue,
+            previous,
+            next: NONE,
+        };
         Some(previous == NONE)
     }
 
-    #[inline]
-    pub fn remove(&mut self, offset: u64) -> Removed {
-        let Some(Link {
-            key,
-            previous,
-            next,
-        }) = self.links.remove(offset)
-        else {
-            return Removed::Nothing;
+    fn open_page(&mut self, first: u64) -> u32 {
+        let page = *(self.page_of.entry(first)).or_insert_with(|| self.pages.take());
+        self.pages[page].first = first;
+        self.filling = Some((first, page));
+        page
+    }
+
+    /// Removes those of some records that are queued, and shows `emptied` each key that has none left.
+    pub fn remove(&mut self, spans: &[Span], mut emptied: impl FnMut(u64)) -> Removed {
+        let (mut removed, mut promoting) = (Removed::default(), Vec::new());
+        self.filling = None;
+        let words = spans.iter().flat_map(|span| span.words());
+        let halves = words.flat_map(|(index, bits)| {
+            [0, PAGE].map(|shift| (index * 64 + u64::from(shift), (bits >> shift) as u32))
+        });
+        for (first, bits) in halves.filter(|&(_, bits)| bits != 0) {
+            let Some(&page) = self.page_of.get(&first) else {
+                continue;
+            };
+            let mut leaving = bits & self.pages[page].queued;
+            self.pages[page].queued &= !bits;
+            while leaving != 0 {
+                let link = *self.pages.link(page * PAGE + leaving.trailing_zeros());
+                leaving &= leaving - 1;
+                let queue = &mut self.queues[link.queue];
+                queue.len -= 1;
+                match link.next {
+                    NONE => queue.tail = link.previous,
+                    next => self.pages.link(next).previous = link.previous,
+                }
+                if link.previous != NONE {
+                    self.pages.link(link.previous).next = link.next;
+                    removed.has_overtaken = true;
+                } else if link.next != NONE {
+                    queue.moving = true;
+                    let promoted = &mut self.pages[link.next / PAGE].promoted;
+                    if *promoted == 0 {
+                        promoting.push(link.next / PAGE);
+                    }
+                    *promoted |= 1 << (link.next % PAGE);
+                } else {
+                    emptied(queue.key);
+                    self.busy -= 1;
+                }
+            }
+            if self.pages[page].queued == 0 {
+                self.page_of.remove(&first);
+                self.pages.free.push(page);
+            }
+        }
+        let head_of = |page: u32| {
+            let page = &mut self.pages[page];
+            let heads = std::mem::take(&mut page.promoted) & page.queued;
+            (page.first / 64, u64::from(heads) << (page.first % 64))
         };
-        if previous == NONE && next == NONE {
-            self.queues.remove(&key);
-            return Removed::Emptied(key);
-        }
-        let queue = self.queues.get_mut(&key).expect("a link has a queue");
-        queue.len -= 1;
-        if next == NONE {
-            queue.tail = previous;
-        } else {
-            self.links.neighbour(next).previous = previous;
-        }
-        if previous == NONE {
-            queue.moving = true;
-            return Removed::NewHead(next);
-        }
-        self.links.neighbour(previous).next = next;
-        Removed::Overtook
+        removed.heads = promoting.into_iter().map(head_of).collect();
+        removed
+    }
+
+    fn link_at(&self, offset: u64) -> Option<&Link> {
+        let page = &self.pages[*self.page_of.get(&page_start(offset))?];
+        let index = (offset - page.first) as usize;
+        (page.queued >> index & 1 == 1).then_some(&page.links[index])
     }
 
     /// The record of the same key that this one waits for.
     pub fn previous(&self, offset: u64) -> Option<u64> {
-        let previous = self.links.get(offset).map(|link| link.previous);
-        previous.filter(|&previous| previous != NONE)
+        let previous = self.link_at(offset)?.previous;
+        (previous != NONE).then(|| self.pages.offset(previous))
     }
 
     /// A record's key, and how many others of that key are queued.
     pub fn company(&self, offset: u64) -> Option<(u64, u32)> {
-        let key = self.links.get(offset)?.key;
-        Some((key, self.queues[&key].len - 1))
+        let queue = &self.queues[self.link_at(offset)?.queue];
+        Some((queue.key, queue.len - 1))
     }
 
-    pub fn is_queued(&self, offset: u64) -> bool {
-        self.links.get(offset).is_some()
+    fn queue(&self, key: u64) -> Option<&Queue> {
+        Some(&self.queues[*self.queue_of.get(&key)?]).filter(|queue| queue.len > 0)
     }
 
     pub fn has(&self, key: u64) -> bool {
-        self.queues.contains_key(&key)
+        self.queue(key).is_some()
     }
 
     pub fn is_stuck(&self, key: u64) -> bool {
-        self.queues.get(&key).is_some_and(|queue| !queue.moving)
+        self.queue(key).is_some_and(|queue| !queue.moving)
     }
 
     /// The key and tail of each queue that has not moved since the last sweep.
     pub fn sweep(&mut self) -> Vec<(u64, u64)> {
-        let stuck = self.queues.iter_mut().filter_map(|(&key, queue)| {
+        let stuck = self.queues.values.iter_mut().filter_map(|queue| {
             let moved = std::mem::take(&mut queue.moving);
-            (!moved && queue.len > 1).then_some((key, queue.tail))
+            (!moved && queue.len > 1).then(|| (queue.key, self.pages.offset(queue.tail)))
         });
         stuck.collect()
     }

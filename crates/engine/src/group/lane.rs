@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use stratalog_api::v1::DeadReason;
 
-use super::keys::{Keys, Removed};
+use super::keys::Keys;
 use super::ledger::{Change, Progress};
-use super::numbers::{ALL, Numbers, Run, one, push_run};
+use super::numbers::{ALL, Numbers, Run, one};
+use super::spans::Span;
 use super::{Extent, Group, LaneId, MemberId, Source};
 use crate::stored::{LaneKey, LaneOpened, LeaseEnd};
 
@@ -93,35 +94,30 @@ impl Lane {
 
     /// Drops records that are finished, and lets the next of each key go. Answers whether any of them
     /// had an earlier record of its key before it.
-    pub fn forget(&mut self, progress: &Progress, runs: &[Run], wall_ms: u64) -> bool {
-        self.unindexed.remove_all(runs.iter().cloned());
-        self.expired.remove_all(runs.iter().cloned());
+    pub fn forget(&mut self, progress: &Progress, spans: &[Span], wall_ms: u64) -> bool {
+        self.unindexed.remove_all(spans.iter().copied());
+        self.expired.remove_all(spans.iter().copied());
         if self.keys.is_empty() {
             return false;
         }
-        let (mut heads, mut has_overtaken) = (Vec::new(), false);
-        for offset in runs.iter().cloned().flatten() {
-            match self.keys.remove(offset) {
-                Removed::NewHead(next) => heads.push(next),
-                Removed::Emptied(key) if progress.parked.contains_key(&key) => {
-                    self.starved.insert(key);
+        let removed = self.keys.remove(spans, |key| {
+            if progress.parked.contains_key(&key) {
+                self.starved.insert(key);
+            }
+        });
+        for (index, bits) in removed.heads {
+            // A head may be leased since before the group was keyed.
+            let mut bits = bits & !self.leased.word(index) & !self.doomed.word(index);
+            let heads = Span::of_word(index, bits);
+            for (&head, _) in progress.marks.range(heads.hull()) {
+                if heads.contains(head) {
+                    self.file_one(progress, head, true, wall_ms);
+                    bits &= !(1 << (head % 64));
                 }
-                Removed::Overtook => has_overtaken = true,
-                Removed::Emptied(_) | Removed::Nothing => {}
             }
+            self.ready.insert_all([Span::of_word(index, bits)]);
         }
-        // A head may have gone too, or be leased since before the group was keyed.
-        heads.retain(|&head| self.keys.is_queued(head) && !self.leased.contains(head));
-        let mut plain = Vec::new();
-        for head in heads {
-            match progress.marks.contains_key(&head) {
-                _ if self.doomed.contains(head) => {}
-                true => self.file_one(progress, head, true, wall_ms),
-                false => push_run(&mut plain, one(head)),
-            }
-        }
-        self.ready.insert_all(plain);
-        has_overtaken
+        removed.has_overtaken
     }
 
     /// In order, nothing passes the first record that is not simply ready.

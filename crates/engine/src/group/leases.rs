@@ -8,6 +8,7 @@ use stratalog_api::v1::GroupMode;
 
 use super::ledger::Change;
 use super::numbers::{ALL, Numbers, Run, one, pack, unpack};
+use super::spans::{Span, unpack_spans};
 use super::{LaneId, MemberId};
 use crate::stored::{GroupHistory, LeaseEnd, LeasesEnded, LeasesExtended, RecordsLeased};
 
@@ -22,28 +23,26 @@ pub(super) struct Lease {
     pub mode: GroupMode,
     /// How many of its tags are live.
     left: u64,
-    /// The first tag and the first offset of each run.
-    runs: Vec<(u64, u64)>,
+    /// Its offsets, each span after its first tag.
+    spans: Vec<(u64, Span)>,
 }
 
 impl Lease {
     /// The offsets that some of its tags stand for.
-    pub fn offsets(&self, tags: Run) -> impl Iterator<Item = Run> + '_ {
-        let first = self.runs.partition_point(|&(tag, _)| tag <= tags.start) - 1;
-        (first..self.runs.len()).map_while(move |index| {
-            let (tag, offset) = self.runs[index];
-            let next = self.runs.get(index + 1).map_or(self.tags.end, |run| run.0);
-            let (start, end) = (tags.start.max(tag), tags.end.min(next));
-            (start < end).then(|| offset + (start - tag)..offset + (end - tag))
+    pub fn offsets(&self, tags: Run) -> impl Iterator<Item = Span> + '_ {
+        let first = self.spans.partition_point(|&(tag, _)| tag <= tags.start) - 1;
+        self.spans[first..].iter().map_while(move |&(tag, span)| {
+            let head = span.split_after(tags.end.saturating_sub(tag)).0;
+            let part = head.split_after(tags.start.saturating_sub(tag)).1;
+            (!part.is_empty()).then_some(part)
         })
     }
 
     /// Its tags that stand for offsets before `offset`.
     pub fn tags_before(&self, offset: u64) -> Run {
-        let after = self.runs.partition_point(|&(_, first)| first < offset);
-        let next = self.runs.get(after).map_or(self.tags.end, |run| run.0);
-        let within = |&(tag, first): &(u64, u64)| tag.saturating_add(offset - first).min(next);
-        self.tags.start..self.runs[..after].last().map_or(next, within)
+        let after = self.spans.partition_point(|(_, span)| span.start < offset);
+        let within = |&(tag, span): &(u64, Span)| tag + span.split(offset).0.len();
+        self.tags.start..self.spans[..after].last().map_or(self.tags.start, within)
     }
 }
 
@@ -99,18 +98,18 @@ impl Leases {
 
     pub fn add(&mut self, leased: &RecordsLeased) {
         let mut end = leased.tag;
-        let number = |run: Run| {
-            end += run.end - run.start;
-            (end - (run.end - run.start), run.start)
+        let number = |span: Span| {
+            end += span.len();
+            (end - span.len(), span)
         };
-        let runs = unpack(&leased.offsets).map(number).collect();
+        let spans = unpack_spans(&leased.offsets).map(number).collect();
         let lease = Lease {
             tags: leased.tag..end,
             member: leased.member,
             lane: leased.lane,
             mode: leased.mode(),
             left: end - leased.tag,
-            runs,
+            spans,
         };
         self.issued.end = end;
         self.live.insert(lease.tags.clone());

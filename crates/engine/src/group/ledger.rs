@@ -14,8 +14,9 @@ use foldhash::HashMap;
 use stratalog_api::v1::{self, GroupMode, GroupSettings};
 
 use super::leases::Leases;
-use super::numbers::{ALL, Numbers, Run, one, pack, unpack};
+use super::numbers::{ALL, Numbers, one, pack, unpack};
 use super::settings::in_force;
+use super::spans::{Span, unpack_spans};
 use super::{LaneId, MemberId, Source};
 pub(super) use crate::stored::group_change::Kind as Change;
 use crate::stored::{
@@ -86,39 +87,38 @@ impl Progress {
         self.marks.get(&offset).map_or(0, |mark| mark.attempts)
     }
 
-    /// Splits runs wherever the number of failed attempts changes.
-    pub fn by_attempts(&self, runs: impl Iterator<Item = Run>) -> Vec<(u32, Vec<Run>)> {
-        let mut parts: Vec<(u32, Vec<Run>)> = Vec::new();
-        let mut add = |attempts: u32, run: Run| match parts.last_mut() {
-            _ if run.is_empty() => {}
-            Some((last, runs)) if *last == attempts => runs.push(run),
-            _ => parts.push((attempts, vec![run])),
+    /// Splits spans wherever the number of failed attempts changes.
+    pub fn by_attempts(&self, spans: impl Iterator<Item = Span>) -> Vec<(u32, Vec<Span>)> {
+        let mut parts: Vec<(u32, Vec<Span>)> = Vec::new();
+        let mut add = |attempts: u32, span: Span| match parts.last_mut() {
+            _ if span.is_empty() => {}
+            Some((last, spans)) if *last == attempts => spans.push(span),
+            _ => parts.push((attempts, vec![span])),
         };
-        for mut run in runs {
-            for (&offset, mark) in self.marks.range(run.clone()) {
-                add(0, run.start..offset);
-                add(mark.attempts, one(offset));
-                run.start = offset + 1;
+        for mut span in spans {
+            for (&offset, mark) in self.marks.range(span.hull()) {
+                if span.contains(offset) {
+                    add(0, span.split(offset).0);
+                    add(mark.attempts, one(offset).into());
+                    span = span.split(offset + 1).1;
+                }
             }
-            add(0, run);
+            add(0, span);
         }
         parts
     }
 
     /// Returns the weight that this frees.
-    fn close(&mut self, runs: impl Iterator<Item = Run>) -> usize {
+    fn close(&mut self, spans: impl Iterator<Item = Span>) -> usize {
         let mut freed = 0;
-        let runs = runs.inspect(|run| {
-            if self
-                .marks
-                .last_key_value()
-                .is_some_and(|(&last, _)| last >= run.start)
-            {
-                let closed = self.marks.extract_if(run.clone(), |_, _| true);
+        let marked_end = self.marks.last_key_value().map_or(0, |(last, _)| last + 1);
+        let spans = spans.inspect(|span| {
+            if span.start < marked_end {
+                let closed = (self.marks).extract_if(span.hull(), |&at, _| span.contains(at));
                 freed += closed.map(|(_, mark)| weight_of(&mark)).sum::<usize>();
             }
         });
-        self.open.remove_all(runs);
+        self.open.remove_all(spans);
         freed
     }
 
@@ -244,7 +244,7 @@ impl Ledger {
                         self.dead_lettered += run.end - run.start;
                     }
                 }
-                self.weight -= lane.close(unpack(&finished.offsets));
+                self.weight -= lane.close(unpack_spans(&finished.offsets));
             }
             Change::History(history) => {
                 self.leases.restore(history);
@@ -275,8 +275,8 @@ impl Ledger {
         lane.behind = advanced.behind;
         lane.lost += advanced.lost;
         self.lost += advanced.lost;
-        lane.open.insert_all(unpack(&advanced.opened));
-        lane.open.remove_all(unpack(&advanced.evicted));
+        lane.open.insert_all(unpack_spans(&advanced.opened));
+        lane.open.remove_all(unpack_spans(&advanced.evicted));
         self.weight -= lane.parked.len() * PARKED_BYTES;
         lane.parked.extend(&advanced.parked);
         for key in &advanced.unparked {

@@ -28,6 +28,7 @@ mod retry;
 mod seals;
 mod settings;
 mod settle;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -45,10 +46,11 @@ pub use describe::Vitals;
 pub use keys::key_hash;
 pub use ledger::Ledger;
 pub use members::Standing;
-pub use numbers::{Run, pack, push_run, unpack};
+pub use numbers::push_run;
 pub use retry::{Burial, Doomed};
 pub use settings::{check_group_name, check_settings, in_force};
 pub use settle::Acked;
+pub use spans::{Run, Span, pack, push_span, unpack, unpack_spans};
 
 use self::lane::Lane;
 use self::ledger::{Change, Progress};

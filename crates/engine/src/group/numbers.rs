@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::iter::{Peekable, from_fn};
-use std::ops::Range;
 
-/// Consecutive offsets or tags.
-pub type Run = Range<u64>;
+pub use super::spans::{Run, pack, unpack};
+use super::spans::{Span, push_span};
 
 /// Every number.
 pub const ALL: Run = 0..u64::MAX;
@@ -43,6 +42,13 @@ impl Numbers {
         self.pages.get(&(number / PAGE)).is_some_and(is_set)
     }
 
+    /// Which of the 64 numbers from `64 * index` on it has.
+    #[inline]
+    pub fn word(&self, index: u64) -> u64 {
+        let words = self.pages.get(&(index / WORDS as u64));
+        words.map_or(0, |words| words[index as usize % WORDS])
+    }
+
     pub fn intersects(&self, run: Run) -> bool {
         !self.is_empty() && self.runs(run).next().is_some()
     }
@@ -62,8 +68,8 @@ impl Numbers {
     }
 
     /// Runs that follow one another in a page share its lookup.
-    pub fn insert_all(&mut self, runs: impl IntoIterator<Item = Run>) {
-        let mut runs = runs.into_iter().filter(|run| !run.is_empty()).peekable();
+    pub fn insert_all(&mut self, runs: impl IntoIterator<Item = impl Into<Span>>) {
+        let mut runs = spans_of(runs);
         while let Some(first) = runs.peek() {
             let page = first.start / PAGE;
             let words = self.pages.entry(page).or_default();
@@ -75,16 +81,18 @@ impl Numbers {
     }
 
     /// Runs that follow one another in a page share its lookup.
-    pub fn remove_all(&mut self, runs: impl IntoIterator<Item = Run>) {
-        let mut runs = runs.into_iter().filter(|run| !run.is_empty()).peekable();
+    pub fn remove_all(&mut self, runs: impl IntoIterator<Item = impl Into<Span>>) {
+        let mut runs = spans_of(runs);
         while !self.is_empty()
             && let Some(first) = runs.peek_mut()
         {
             let page = first.start / PAGE;
             let Entry::Occupied(mut entry) = self.pages.entry(page) else {
                 let next = self.pages.range(page..).next();
-                first.start = next.map_or(first.end, |(page, _)| page * PAGE);
-                runs.next_if(Run::is_empty);
+                *first = first
+                    .split(next.map_or(u64::MAX, |(page, _)| page * PAGE))
+                    .1;
+                runs.next_if(|run| run.is_empty());
                 continue;
             };
             let words = entry.get_mut();
@@ -139,9 +147,19 @@ impl Numbers {
         })
     }
 
-    /// The lowest `count` numbers within a range.
-    pub fn lowest(&self, within: Run, count: u64) -> Vec<Run> {
-        first_of(self.runs(within), count).collect()
+    /// The lowest `count` numbers.
+    pub fn lowest(&self, mut count: u64) -> Vec<Span> {
+        let mut lowest = Vec::new();
+        let pages = self.pages.iter();
+        for (index, &bits) in pages.flat_map(|(page, words)| (page * WORDS as u64..).zip(words)) {
+            if count == 0 {
+                break;
+            }
+            let span = Span::of_word(index, bits).split_after(count).0;
+            count -= span.len();
+            push_span(&mut lowest, span);
+        }
+        lowest
     }
 
     /// The parts of `run` that are not in the set.
@@ -161,19 +179,25 @@ impl FromIterator<Run> for Numbers {
     }
 }
 
+#[inline]
+fn spans_of(
+    runs: impl IntoIterator<Item = impl Into<Span>>,
+) -> Peekable<impl Iterator<Item = Span>> {
+    let spans = runs.into_iter().map(Into::into);
+    spans.filter(|span: &Span| !span.is_empty()).peekable()
+}
+
 /// Takes from the front of `runs` what lies in `page`, and visits its words.
 #[inline]
 fn take_page(
-    runs: &mut Peekable<impl Iterator<Item = Run>>,
+    runs: &mut Peekable<impl Iterator<Item = Span>>,
     page: u64,
     mut visit: impl FnMut(usize, u64),
 ) {
     while let Some(run) = runs.peek_mut().filter(|run| run.start / PAGE == page) {
-        let bits = (64 - run.start % 64).min(run.end - run.start);
-        let mask = u64::MAX >> (64 - bits) << (run.start % 64);
-        visit((run.start % PAGE / 64) as usize, mask);
-        run.start += bits;
-        runs.next_if(Run::is_empty);
+        let (index, bits) = run.pop_word();
+        visit(index as usize % WORDS, bits);
+        runs.next_if(|run| run.is_empty());
     }
 }
 
@@ -214,31 +238,6 @@ pub fn push_run(runs: &mut Vec<Run>, run: Run) {
     }
 }
 
-/// Rising runs in their stored form: for each, its distance from the one before, and its length.
-pub fn pack(runs: impl IntoIterator<Item = Run>) -> Vec<u64> {
-    let runs = runs.into_iter();
-    let mut packed = Vec::with_capacity(2 * runs.size_hint().0);
-    let mut end = 0;
-    for run in runs {
-        match packed.last_mut() {
-            Some(length) if run.start == end => *length += run.end - run.start,
-            _ => packed.extend([run.start - end, run.end - run.start]),
-        }
-        end = run.end;
-    }
-    packed
-}
-
-/// The runs that [`pack`] stored.
-pub fn unpack(packed: &[u64]) -> impl Iterator<Item = Run> + Clone + '_ {
-    let mut end = 0;
-    packed.as_chunks().0.iter().map(move |[distance, length]| {
-        let start = end + distance;
-        end = start + length;
-        start..end
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -272,6 +271,14 @@ mod tests {
                     .flatten()
                     .eq(model.range(seen.clone()).copied())
             );
+            let lowest = numbers.lowest(seen.start);
+            let expected = model.iter().copied().take(seen.start as usize);
+            assert!(unpack(&pack(lowest.clone())).flatten().eq(expected));
+            let mut rest = numbers.clone();
+            rest.remove_all(lowest.clone());
+            assert_eq!(rest.len(), numbers.len().saturating_sub(seen.start));
+            rest.insert_all(lowest);
+            assert_eq!(rest, numbers);
             let absent = seen.clone().filter(|number| !model.contains(number));
             assert!(numbers.gaps(seen).flatten().eq(absent));
         }

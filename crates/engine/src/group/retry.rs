@@ -12,6 +12,7 @@ use stratalog_api::v1::{DeadReason, Overflow};
 use super::lane::Lane;
 use super::ledger::Change;
 use super::numbers::{ALL, Numbers, Run, first_of, one, pack};
+use super::spans::{Span, runs_of};
 use super::{Death, Group, LaneId, Source};
 use crate::stored::{FailureMark, RecordsFailed, RecordsFinished, Scanned};
 
@@ -83,7 +84,9 @@ impl Group {
     /// Notes a fault of open records that are not leased. The runs rise.
     pub(super) fn mark(&mut self, id: LaneId, runs: Vec<Run>, fault: Fault, error: &Bytes) {
         let wall_ms = self.now.wall_ms;
-        for (failed, runs) in self.ledger.lanes[&id].by_attempts(runs.into_iter()) {
+        let spans = runs.into_iter().map(Span::from);
+        for (failed, spans) in self.ledger.lanes[&id].by_attempts(spans) {
+            let runs = runs_of(spans);
             let settings = &self.ledger.settings;
             let attempts = failed.saturating_add(1);
             let is_spent = (1..=attempts).contains(&settings.max_attempts());
@@ -247,7 +250,7 @@ impl Group {
             .nth(turn % self.with_doomed.len().max(1))?;
         let (lane, progress) = (&self.lanes[&id], &self.ledger.lanes[&id]);
         let mut records: Vec<(Run, Death)> = Vec::new();
-        for offset in lane.doomed.lowest(ALL, count).into_iter().flatten() {
+        for offset in runs_of(lane.doomed.lowest(count)).into_iter().flatten() {
             let mark = progress.marks.get(&offset).cloned().unwrap_or_default();
             let reason = match mark.doom() {
                 DeadReason::Unspecified if lane.expired.contains(offset) => DeadReason::Expired,
@@ -304,7 +307,8 @@ impl Group {
         let is_unsure = !lane.unindexed.is_empty();
         runs.iter().for_each(|run| lane.unfile(run.clone()));
         lane.doomed.remove_all(runs.iter().cloned());
-        let out_of_order = lane.forget(progress, &runs, wall_ms) || is_unsure;
+        let spans = Vec::from_iter(runs.iter().cloned().map(Span::from));
+        let out_of_order = lane.forget(progress, &spans, wall_ms) || is_unsure;
         let offsets = pack(runs);
         self.record(Change::Finished(RecordsFinished {
             lane: id,

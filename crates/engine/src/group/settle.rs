@@ -14,6 +14,7 @@ use super::ledger::Change;
 use super::numbers::{ALL, Numbers, Run, first_of, pack};
 use super::retry::Fault;
 use super::settings::{check_delay, is_positional};
+use super::spans::{Span, runs_of};
 use super::{Group, LaneId, MemberId};
 use crate::stored::{LeaseEnd, LeasesEnded, LeasesExtended};
 
@@ -37,7 +38,7 @@ enum Ask {
 }
 
 /// The offsets that some tags stood for.
-type Offsets = BTreeMap<LaneId, Vec<Run>>;
+type Offsets = BTreeMap<LaneId, Vec<Span>>;
 
 impl Group {
     /// Settles receipts. An error means that nothing has changed. What the request produces is due
@@ -94,14 +95,10 @@ impl Group {
             return Ok(None);
         }
         let (mut named, mut acked, mut ended) = (Numbers::default(), Acked::default(), Vec::new());
-        let (mut is_any_live, none) = (false, Numbers::default());
+        let mut is_any_live = false;
         for &receipt in &request.done {
             let judged = self.judge(receipt, &request.consumer);
-            // A rejected record must not read as repeated: its outputs were never produced.
-            match judged.filter(|(tags, live, _)| {
-                !self.is_stale(tags, *live, Ask::Keep, &none)
-                    && !self.ledger.leases.rejected.intersects(tags.clone())
-            }) {
+            match judged.filter(|(tags, live, _)| self.is_live_or_done(tags, *live)) {
                 None => acked.refused.push(receipt),
                 Some((tags, live, _)) => {
                     is_any_live |= live > 0;
@@ -118,6 +115,16 @@ impl Group {
         if !is_any_live || !acked.refused.is_empty() {
             return Ok(Some(acked));
         }
+        if let Some(tag) = request.after_tag {
+            let judged = self.judge(Receipt { tag, count: 1 }, &request.consumer);
+            if !judged.is_some_and(|(tags, live, _)| live == 0 && self.is_live_or_done(&tags, 0)) {
+                let message = format!(
+                    "the record with tag {tag}, which this call is to follow, has not been \
+                     acknowledged; send it again once the call before it is answered"
+                );
+                return Err(Error::new(ErrorReason::FailedPrecondition, message));
+            }
+        }
         // A record that was finished in passing would lose what its own acknowledgement produces.
         let earlier = self.held_before(&named.runs(ALL).collect::<Vec<_>>());
         match earlier.into_iter().find_map(|run| named.gaps(run).next()) {
@@ -131,6 +138,17 @@ impl Group {
                 Err(Error::new(ErrorReason::FailedPrecondition, message))
             }
         }
+    }
+
+    /// Whether the record with this tag is still out.
+    pub fn is_leased(&self, tag: u64) -> bool {
+        self.ledger.leases.live.contains(tag)
+    }
+
+    /// Whether all of `tags` that are not among the `live` ones were acknowledged.
+    fn is_live_or_done(&self, tags: &Run, live: u64) -> bool {
+        !self.is_stale(tags, live, Ask::Keep, &Numbers::default())
+            && !self.ledger.leases.rejected.intersects(tags.clone())
     }
 
     /// A receipt's tags, how many of them are live, and who holds those; `None` if it is foreign.
@@ -205,10 +223,10 @@ impl Group {
         let wall_ms = self.now.wall_ms;
         let finish = |group: &mut Self, tags| {
             let mut count = 0;
-            for (id, runs) in group.end_tags(tags, LeaseEnd::Done) {
+            for (id, spans) in group.end_tags(tags, LeaseEnd::Done) {
                 let (lane, progress) = group.lane(id);
-                count += runs.iter().map(|run| run.end - run.start).sum::<u64>();
-                lane.forget(progress, &runs, wall_ms);
+                count += spans.iter().map(|span| span.len()).sum::<u64>();
+                lane.forget(progress, &spans, wall_ms);
             }
             count
         };
@@ -320,7 +338,8 @@ impl Group {
     }
 
     fn fail_tags(&mut self, tags: Vec<Run>, end: LeaseEnd, fault: Fault, error: &Bytes) {
-        for (id, mut runs) in self.end_tags(tags, end) {
+        for (id, spans) in self.end_tags(tags, end) {
+            let mut runs = runs_of(spans);
             runs.sort_unstable_by_key(|run| run.start);
             self.mark(id, runs, fault, error);
         }
@@ -329,10 +348,11 @@ impl Group {
     /// Ends the live ones of `tags`, and lets their records wait as they did before.
     pub(super) fn return_tags(&mut self, tags: Vec<Run>, end: LeaseEnd) {
         let wall_ms = self.now.wall_ms;
-        for (id, runs) in self.end_tags(tags, end) {
+        for (id, spans) in self.end_tags(tags, end) {
             let (lane, progress) = self.lane(id);
-            runs.into_iter()
-                .for_each(|run| lane.file(progress, run, wall_ms));
+            for run in runs_of(spans) {
+                lane.file(progress, run, wall_ms);
+            }
         }
     }
 
@@ -353,10 +373,10 @@ impl Group {
                 member.note_done(run.end - run.start, self.now.steady_ms);
             }
             let lane = self.lanes.get_mut(&lease.lane).expect("a lease has a lane");
-            let runs = offsets.entry(lease.lane).or_default();
-            let known = runs.len();
-            runs.extend(lease.offsets(run));
-            lane.leased.remove_all(runs[known..].iter().cloned());
+            let spans = offsets.entry(lease.lane).or_default();
+            let known = spans.len();
+            spans.extend(lease.offsets(run));
+            lane.leased.remove_all(spans[known..].iter().copied());
             touched.push((lease.tags.start, lease.lane, lease.member));
         }
         if !tags.is_empty() {
@@ -431,7 +451,8 @@ impl Group {
 
     /// Counts leased records as lost, because their partition turned out not to have them.
     pub fn write_off(&mut self, tags: Vec<Run>) {
-        for (id, mut runs) in self.end_tags(tags, LeaseEnd::Unspecified) {
+        for (id, spans) in self.end_tags(tags, LeaseEnd::Unspecified) {
+            let mut runs = runs_of(spans);
             runs.sort_unstable_by_key(|run| run.start);
             self.finish(id, runs, true);
         }
@@ -454,6 +475,9 @@ fn check(request: &AckRequest) -> Result<(), Error> {
     let others = failures.clone().count() + request.release.len() + request.extend.len();
     if !request.produce.is_empty() && (request.done.is_empty() || others > 0 || request.leave) {
         return invalid("`produce` goes with `done`, and with no other list and no `leave`");
+    }
+    if request.after_tag.is_some() && request.produce.is_empty() {
+        return invalid("`after_tag` goes with `produce`");
     }
     if !request.replies.is_empty() && request.done.is_empty() {
         return invalid("`replies` go with the receipts of their requests in `done`");

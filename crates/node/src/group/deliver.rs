@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::Bytes;
 use stratalog_api::v1::{self, Delivery, ErrorReason, Receipt};
 use stratalog_api::{BatchBuilder, Error, Records, limits};
 use stratalog_engine::catalog::Catalog;
-use stratalog_engine::group::{Origin, Run, Source, unpack};
+use stratalog_engine::group::{Origin, Source, Span, unpack, unpack_spans};
 use stratalog_engine::stored::Grant;
 use stratalog_route::retry;
 use tokio::time::Instant;
@@ -42,7 +41,7 @@ struct Reading {
     /// All that its deliveries have in common. Its receipt has the next tag.
     blank: Delivery,
     tag: u64,
-    runs: VecDeque<Run>,
+    spans: VecDeque<Span>,
     reader: Reader,
 }
 
@@ -79,11 +78,11 @@ impl Unsent {
         let current = self
             .current
             .iter()
-            .map(|reading| receipt(reading.tag, reading.runs.iter().cloned()));
+            .map(|reading| receipt(reading.tag, reading.spans.iter().copied()));
         let later = self
             .grants
             .iter()
-            .map(|grant| receipt(grant.tag, unpack(&grant.offsets)));
+            .map(|grant| receipt(grant.tag, unpack_spans(&grant.offsets)));
         current.chain(later).collect()
     }
 
@@ -132,11 +131,11 @@ impl Unsent {
                         redrive_sequence: if grant.redriven { grant.lane } else { 0 },
                         ..Delivery::default()
                     };
-                    let runs = unpack(&grant.offsets).collect();
+                    let spans = unpack_spans(&grant.offsets).collect();
                     self.current = Some(Reading {
                         blank,
                         tag: grant.tag,
-                        runs,
+                        spans,
                         reader,
                     });
                 }
@@ -146,12 +145,12 @@ impl Unsent {
             if let Some(reading) = &mut self.current {
                 match reading.fill(reply).await {
                     Err(error) if error.reason() == ErrorReason::TopicNotFound => {
-                        reading.runs.clear()
+                        reading.spans.clear()
                     }
                     outcome => outcome?,
                 }
                 self.record_bytes = Some(reading.reader.record_bytes);
-                self.current.take_if(|reading| reading.runs.is_empty());
+                self.current.take_if(|reading| reading.spans.is_empty());
             }
         }
         Ok(())
@@ -181,96 +180,87 @@ impl Unsent {
     }
 }
 
-fn receipt(tag: u64, runs: impl Iterator<Item = Run>) -> Receipt {
+fn receipt(tag: u64, spans: impl Iterator<Item = Span>) -> Receipt {
     Receipt {
         tag,
-        count: runs.map(|run| (run.end - run.start) as u32).sum(),
+        count: spans.map(|span| span.len() as u32).sum(),
     }
 }
 
 impl Reading {
     async fn fill(&mut self, reply: &mut Filling) -> Result<(), Error> {
         while reply.room > 0
-            && let Some(run) = self.runs.front().cloned()
+            && let Some(&span) = self.spans.front()
         {
-            match self.reader.find(&run, false).await? {
-                Found::Frame(frame) if self.blank.redriven => self.revive(&frame, run.start, reply),
+            match self.reader.find(&span.hull(), false).await? {
+                Found::Frame(frame) if self.blank.redriven => {
+                    self.revive(&frame, span.start, reply)
+                }
                 Found::Frame(frame) => self.take(&frame, reply),
                 Found::Gap(end) | Found::Deleted(end) => {
-                    let missing = run.start..run.end.min(end);
-                    reply
-                        .missing
-                        .push(receipt(self.tag, [missing.clone()].into_iter()));
-                    self.pass(&missing);
+                    let missing = [span.split(end).0].into_iter();
+                    reply.missing.push(receipt(self.tag, missing));
+                    self.pass(end);
                 }
             }
         }
         Ok(())
     }
 
-    /// Moves past the front of the first run.
-    fn pass(&mut self, part: &Run) {
-        self.tag += part.end - part.start;
-        self.runs[0].start = part.end;
-        self.runs.pop_front_if(|run| run.is_empty());
+    /// Moves past the offsets of the first span that are before `end`.
+    fn pass(&mut self, end: u64) {
+        let passed;
+        (passed, self.spans[0]) = self.spans[0].split(end);
+        self.tag += passed.len();
+        self.spans.pop_front_if(|span| span.is_empty());
     }
 
     /// Delivers the granted records of one frame, as far as they fit.
     fn take(&mut self, frame: &Frame, reply: &mut Filling) {
-        let (tag, mut parts) = (self.tag, Vec::new());
+        let (tag, mut parts, mut bytes) = (self.tag, Vec::new(), 0);
         let mut room = reply
             .room
             .saturating_sub(DELIVERY_OVERHEAD + self.blank.topic.len());
-        let size =
-            |part: &Run| frame.get(part).len() + OFFSET_BYTES * (part.end - part.start) as usize;
+        let size = |part: Span| frame.size(part) + OFFSET_BYTES * part.len() as usize;
         while room > 0 || parts.is_empty() && reply.deliveries.is_empty() {
-            let Some(run) = self
-                .runs
-                .front()
-                .filter(|run| run.start < frame.offsets.end)
-            else {
+            let next = self.spans.front();
+            let Some(span) = next.filter(|span| span.start < frame.offsets.end) else {
                 break;
             };
-            let mut part = run.start..run.end.min(frame.offsets.end);
-            if size(&part) > room {
+            let mut part = span.split(frame.offsets.end).0;
+            let mut taken = size(part);
+            if taken > room {
                 // Cutting a frame costs a walk over it, so it is left whole for the next reply.
                 if !reply.deliveries.is_empty() || !parts.is_empty() {
                     room = 0;
                     break;
                 }
-                let ends: Vec<u64> = (part.start + 1..=part.end).collect();
-                let fitting = ends.partition_point(|&end| size(&(part.start..end)) <= room);
-                part.end = part.start + fitting.max(1) as u64;
-                room = 0;
+                let counts: Vec<u64> = (1..=part.len()).collect();
+                let fitting =
+                    counts.partition_point(|&count| size(part.split_after(count).0) <= room);
+                part = part.split_after(fitting.max(1) as u64).0;
+                (taken, room) = (size(part), 0);
             }
-            room = room.saturating_sub(size(&part));
-            self.pass(&part);
+            room = room.saturating_sub(taken);
+            bytes += taken;
+            self.pass(part.end);
             parts.push(part);
         }
         reply.room = room;
         let batch = match parts.as_slice() {
             [] => return,
-            [whole] => frame.share(whole),
-            parts => Bytes::from(
-                parts
-                    .iter()
-                    .map(|part| frame.get(part))
-                    .collect::<Vec<_>>()
-                    .concat(),
-            ),
+            [whole] if whole.is_run() => frame.share(&whole.hull()),
+            parts => frame.gather(parts, bytes),
         };
         let count = self.tag - tag;
-        let mut offsets = Vec::new();
-        match parts.as_slice() {
-            [whole] if reply.has_short_offsets => offsets.push(whole.start),
-            _ => parts.into_iter().for_each(|part| offsets.extend(part)),
-        }
+        let (offsets, offset_bits) = offsets_of(&parts, count, reply.has_short_offsets);
         reply.deliveries.push(Delivery {
             receipt: Some(Receipt {
                 tag,
                 count: count as u32,
             }),
             offsets,
+            offset_bits,
             batch: vec![batch],
             append_time_ms: frame.append_time_ms,
             ..self.blank.clone()
@@ -308,8 +298,26 @@ impl Reading {
             append_time_ms: frame.append_time_ms,
             ..self.blank.clone()
         });
-        self.pass(&part);
+        self.pass(part.end);
     }
+}
+
+/// A delivery's `offsets` and `offset_bits`, for `count` records.
+fn offsets_of(parts: &[Span], count: u64, may_be_short: bool) -> (Vec<u64>, Vec<u64>) {
+    let (first, end) = (parts[0].start, parts[parts.len() - 1].end);
+    let words = end.div_ceil(64) - first / 64;
+    if may_be_short && end - first == count {
+        return (vec![first], Vec::new());
+    }
+    if may_be_short && 4 * words <= count {
+        let mut bitmap = vec![0; words as usize];
+        for (index, bits) in parts.iter().flat_map(|part| part.words()) {
+            bitmap[(index - first / 64) as usize] |= bits;
+        }
+        return (vec![first], bitmap);
+    }
+    let runs = parts.iter().flat_map(|part| part.runs());
+    (runs.flatten().collect(), Vec::new())
 }
 
 pub(super) fn check_consumer(name: &str, records: u32) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, Records};
-use stratalog_engine::group::Run;
+use stratalog_engine::group::{Run, Span};
 use stratalog_raft::{LogNumber, Offset};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -49,6 +49,12 @@ impl Frame {
         if *run == self.offsets {
             return 0..self.bytes.len();
         }
+        self.locator()(run)
+    }
+
+    /// What finds the bytes of any run of its offsets.
+    #[inline]
+    fn locator(&self) -> impl Fn(&Run) -> std::ops::Range<usize> {
         let starts = self.starts.get_or_init(|| {
             let mut starts =
                 Vec::with_capacity((self.offsets.end - self.offsets.start) as usize + 1);
@@ -59,8 +65,29 @@ impl Frame {
             }));
             starts
         });
-        let start_of = |offset: u64| starts[(offset - self.offsets.start) as usize] as usize;
-        start_of(run.start)..start_of(run.end)
+        let first = self.offsets.start;
+        let start_of = move |offset: u64| starts[(offset - first) as usize] as usize;
+        move |run| start_of(run.start)..start_of(run.end)
+    }
+
+    /// The bytes of the records at some of its offsets.
+    pub fn size(&self, part: Span) -> usize {
+        if part.is_run() {
+            return self.span(&part.hull()).len();
+        }
+        let locate = self.locator();
+        part.runs().map(|run| locate(&run).len()).sum()
+    }
+
+    /// A copy of the records at some of its offsets, which take at most `bytes`.
+    pub fn gather(&self, parts: &[Span], bytes: usize) -> Bytes {
+        let (mut gathered, locate) = (Vec::with_capacity(bytes), self.locator());
+        for part in parts {
+            for run in part.runs() {
+                gathered.extend_from_slice(&self.bytes[locate(&run)]);
+            }
+        }
+        gathered.into()
     }
 
     /// The encoded records at some of its offsets.

@@ -44,6 +44,8 @@ pub(super) struct Leader {
     any_group: Notify,
     /// There are new partitions to watch.
     pub watchlist_grew: Notify,
+    /// An acknowledgement with outputs has been decided.
+    pub produced: Notify,
 }
 
 pub(super) struct State {
@@ -98,6 +100,7 @@ impl Leader {
             admin: std::array::from_fn(|_| Default::default()),
             any_group: Notify::new(),
             watchlist_grew: Notify::new(),
+            produced: Notify::new(),
         });
         leader.watch_partitions();
         for (id, ledger) in ledgers.by_id {

@@ -21,6 +21,8 @@ const POLL: Duration = Duration::from_secs(2);
 /// A `Receive` that waits less than this first makes sure that there is really nothing for it.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 const SCAN_CHECK: Duration = Duration::from_millis(2);
+/// How long an acknowledgement waits for the one that it is to follow.
+const TURN_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn tags_of(receipt: &Receipt) -> Run {
     receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into())
@@ -264,6 +266,9 @@ impl Call for v1::AckRequest {
             node.check_room(leader.log(), parcel.batch.len())?;
             replies = Some(parcel);
         }
+        if let Some(tag) = self.after_tag {
+            let _ = timeout(TURN_WAIT, Box::pin(leader.settled(id, tag))).await;
+        }
         let acked = leader.step(id, |live| {
             let mut parcels = match outputs {
                 Ok(parcels) => parcels,
@@ -279,6 +284,9 @@ impl Call for v1::AckRequest {
             live.note_departure();
             acked
         })??;
+        if !self.produce.is_empty() {
+            leader.produced.notify_waiters();
+        }
         match acked.response.settled {
             0 => leader.confirmed().await?,
             _ => {
@@ -305,6 +313,19 @@ impl Call for v1::AckRequest {
             first.tag
         );
         Err(Error::new(ErrorReason::LeaseLost, message).with_refused(acked.refused))
+    }
+}
+
+impl Leader {
+    /// Resolves once a call with outputs has ended a lease, or it is found to have ended.
+    async fn settled(&self, id: u64, tag: u64) {
+        loop {
+            let produced = self.produced.notified();
+            if !matches!(self.peek(id, |live| live.group.is_leased(tag)), Ok(true)) {
+                return;
+            }
+            produced.await;
+        }
     }
 }
 

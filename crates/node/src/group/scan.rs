@@ -78,7 +78,10 @@ impl Call for Scan {
             if self.select.is_none() && filter.is_none() && part.start >= self.ttl_end {
                 add(part.start, (part.end - part.start) as u32, None);
                 if self.keys {
-                    keys.extend(Records::new(records).map(|record| key_hash(record.key())));
+                    keys.reserve((part.end - part.start) as usize);
+                    for record in Records::new(records) {
+                        keys.push(key_hash(record.key()));
+                    }
                 }
                 return bytes < SCAN_BYTES;
             }

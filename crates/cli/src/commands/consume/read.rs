@@ -1,6 +1,5 @@
 //! `consume` without a group: reads by position, and stores nothing.
 
-
 use anyhow::Result;
 use futures_util::FutureExt;
 use stratalog_client::v1::position::At;
