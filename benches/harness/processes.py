@@ -1,5 +1,6 @@
 """Child processes: starting them, ending them, and what they cost according to Linux's /proc."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -92,6 +93,14 @@ class Server:
             return probe.connect_ex((LOOPBACK, self.port)) == 0
 
 
+def _cpu_seconds(pid: int) -> float:
+    """To the nanosecond, where /proc counts hundredths of a second."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise Failure("a server ended during the run")
+    return time.clock_gettime(clock.value)
+
+
 @dataclass
 class Usage:
     """What some servers and their children have used since they started, and hold now."""
@@ -114,8 +123,7 @@ class Usage:
 
     def _add(self, pid: int) -> None:
         proc = Path(f"/proc/{pid}")
-        user, system = (proc / "stat").read_text().rpartition(")")[2].split()[11:13]
-        self.cpu_seconds += (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        self.cpu_seconds += _cpu_seconds(pid)
         lines = ((proc / "status").read_text() + (proc / "io").read_text()).splitlines()
         counters = {words[0]: words[1] for line in lines if len(words := line.split()) > 1}
         if "VmRSS:" not in counters:

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -134,6 +135,8 @@ func main() {
 	if len(os.Args) < 3 {
 		log.Fatal("usage: driver nats|rabbitmq|stratalog ACTION [OPTIONS]")
 	}
+	// With a heap this small, the collector would otherwise run all the time.
+	debug.SetGCPercent(1000)
 	check(flag.CommandLine.Parse(os.Args[3:]))
 	nodes := strings.Split(*servers, ",")
 	target := map[string]broker{

@@ -17,6 +17,7 @@ from .streams import BULK_RUNS, DEFAULTS, FEW_PARTITIONS, PLAIN_CONSUME, PLAIN_P
 
 # About 1 MiB and 32 MiB, as the batching clients have.
 STUB_BATCHES = {"batch_records": 10_000, "in_flight": 32}
+STUB_WARM_UP_RUNS = 4
 MESSAGES_IN_FLIGHT = 64
 
 
@@ -78,7 +79,8 @@ def batched_stub(stub: str, name: str, session: Session) -> Iterator[Reading]:
 
     if stub == "java-stub" and isinstance(cluster, Stratalog):
         # Its JVM has had no other work to warm it up.
-        run()
+        for _ in range(STUB_WARM_UP_RUNS):
+            run()
     while True:
         yield run()
 

@@ -7,7 +7,6 @@ from functools import partial
 
 from ..processes import Failure, Usage
 from ..scenario import (
-    KEYS,
     MIB,
     OURS,
     Reading,
@@ -78,16 +77,14 @@ def _producers(count: int) -> Load:
     return Load(4_000_000, writer={"producers": count, "in_flight_bytes": 32 * MIB // count})
 
 
-def _keyed(**keys: bool) -> Load:
-    return Load(3_000_000, writer={"keys": KEYS, **keys}, reader={"mode": "keyed"})
-
+_SKEWED = {"keys": 10_000, "skewed": True}
 
 # Each with the load that it is held against.
 LOADS: dict[str, tuple[Load, str | None]] = {
     "10B": (Load(10_000_000, size=10), "100B-1-node"),
     "3MiB": (Load(200, size=3 * MIB), None),
-    "even-keys": (_keyed(), "100B-1-node"),
-    "skewed-keys": (_keyed(skewed=True), "even-keys"),
+    "even-keys": (Load(4_000_000, writer={"keys": 10_000}), "100B-1-node"),
+    "skewed-keys": (Load(4_000_000, writer=_SKEWED), "even-keys"),
     "50-headers": (Load(300_000, writer={"headers": 50}, reader={"read_headers": True}), None),
 }
 
@@ -104,6 +101,8 @@ def _scenarios() -> Iterator[Scenario]:
         name = f"{count}-producers"
         rows = (Row(f"produce-{name}", baseline=PLAIN_PRODUCE),)
         yield cold(rows, repeats=partial(on_new_topics, name, _producers(count)))
+    hot = Load(20_000, writer=_SKEWED, reader={"mode": "keyed"})
+    yield cold((Row("consume-hot-key"),), repeats=partial(on_new_topics, "hot-key", hot))
     rows = (
         Row("cold-consume", baseline="consume-1KiB-1-node"),
         Row("tip-alone", "p99_us"),
