@@ -36,7 +36,7 @@ def _consumers(count: int) -> Load:
 
 # A name, its load, the smaller amount, and the actions whose cost may grow with it.
 _GROWING: list[tuple[str, Callable[[int], Load], int, tuple[str, ...]]] = [
-    ("{}M-records", _data, 2, BOTH),
+    ("{}M-records", _data, 1, BOTH),
     ("{}-partitions", _partitions, 100, BOTH),
     ("{}-groups", _groups, 20, ("consume",)),
     ("{}-consumers", _consumers, 10, ("consume",)),
