@@ -53,7 +53,11 @@ impl Siege {
         cluster.cli("topic create normal --partitions 1").ok();
         cluster.cli("topic create large --partitions 1").ok();
         let records = ("x".repeat(MIB - 100) + "\n").repeat(8);
-        cluster.cli("produce large").stdin(records).ok();
+        cluster
+            .cli("topic create packed --partitions 1 --compression zstd")
+            .ok();
+        cluster.cli("produce large").stdin(records.clone()).ok();
+        cluster.cli("produce packed").stdin(records).ok();
         let options = ClientOptions {
             timeout: PATIENCE,
             ..ClientOptions::default()
@@ -256,18 +260,20 @@ async fn a_node_stays_under_a_gibibyte_and_serves_whatever_other_clients_do() {
         .serve_until_shedding("consumers that never read", 0)
         .await;
 
-    let (before, greedy) = (siege.sheddings(), siege.connect(1).await);
-    for _ in 0..500 {
-        let fetch = FetchRequest {
-            topic: "large".into(),
-            max_bytes: 3 * MIB as u32,
-            ..Default::default()
-        };
-        siege.call_and_never_read(greedy.clone(), "/stratalog.v1.RecordService/Fetch", fetch);
+    for topic in ["packed", "large"] {
+        let (before, greedy) = (siege.sheddings(), siege.connect(1).await);
+        for _ in 0..500 {
+            let fetch = FetchRequest {
+                topic: topic.into(),
+                max_bytes: 3 * MIB as u32,
+                ..Default::default()
+            };
+            siege.call_and_never_read(greedy.clone(), "/stratalog.v1.RecordService/Fetch", fetch);
+        }
+        siege
+            .serve_until_shedding(&format!("fetches of {topic} that are never read"), before)
+            .await;
     }
-    siege
-        .serve_until_shedding("fetches that are never read", before)
-        .await;
 
     let taken = Arc::default();
     for _ in 0..80 {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here allocates by a length that it has not bounded, and long work leaves the async workers.
 
+mod decoded;
 mod pool;
 pub mod stored;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 pub mod wire;
 mod zstandard;
 
+pub use decoded::is_crowded;
 pub use pool::{compressing, decompressing};
 
 /// Less than this has too little to gain.

@@ -17,6 +17,7 @@ use bytes::{Buf, BufMut, Bytes};
 use stratalog_api::v1::Compression;
 use stratalog_api::{Batch, limits};
 
+use crate::decoded::counted;
 use crate::{WORTH_COMPRESSING_BYTES, zstandard};
 
 pub const PLAIN: u8 = 0;
@@ -145,10 +146,10 @@ impl Block {
         let plain = match self.compression {
             Compression::Unspecified | Compression::None => Ok(self.data),
             Compression::Lz4 => lz4_flex::block::decompress(&self.data, self.plain_bytes)
-                .map(Bytes::from)
+                .map(counted)
                 .map_err(|cause| Flaw::Data(cause.to_string())),
             Compression::Zstd => zstandard::decompress(&self.data, self.plain_bytes)
-                .map(Bytes::from)
+                .map(counted)
                 .map_err(|cause| Flaw::Data(cause.into())),
         }?;
         match plain.len() == self.plain_bytes {

@@ -118,7 +118,10 @@ fn groups_of_every_mode_filters_find_and_dead_letters_see_the_records() {
     let odd = cluster.cli("consume t -g odd --filter odd -n 1500").ok();
     assert!(odd.lines().eq(all.lines().skip(1).step_by(2)));
     let found = cluster.cli("find t --id id-2999").json_lines();
-    assert_eq!(values(vec![found[0]["record"].clone()]), lines(2_999..3_000));
+    assert_eq!(
+        values(vec![found[0]["record"].clone()]),
+        lines(2_999..3_000)
+    );
 
     cluster
         .cli("group create late --topic t --ttl 1ms --dead-letter-topic dead")

@@ -47,7 +47,9 @@ async fn call(
     let channel = Channel::from_shared(cluster.node(1).url())
         .unwrap()
         .connect_lazy();
-    let (parts, body) = channel.oneshot(request).await.unwrap().into_parts();
+    let response = channel.oneshot(request).await;
+    let response = response.map_err(|broken| Status::unavailable(broken.to_string()))?;
+    let (parts, body) = response.into_parts();
     let body = body.collect().await?;
     let status = Status::from_header_map(body.trailers().unwrap_or(&parts.headers)).unwrap();
     if status.code() != Code::Ok {
@@ -150,6 +152,32 @@ async fn a_request_that_inflates_past_the_limit_or_not_at_all_is_refused() {
         refusal(FETCH, "identity", b"").await.code(),
         Code::InvalidArgument
     );
+}
+
+#[tokio::test]
+async fn waiting_requests_take_their_decompressed_size_of_the_clients_memory() {
+    let cluster = Cluster::start_with(1, &["--client-memory", "128MiB"]);
+    cluster.cli("topic create t -p 1").ok();
+    let (topic, wait_ms) = ("t".into(), 60_000);
+    let mut fetch = FetchRequest {
+        topic,
+        wait_ms,
+        ..Default::default()
+    }
+    .encode_to_vec();
+    // A field that the node does not know.
+    prost::encoding::bytes::encode(99, &vec![0; 15 << 20], &mut fetch);
+    let small = compress("zstd", &fetch);
+    let waiting = (0..8).map(|_| {
+        Box::pin(call(
+            &cluster,
+            FETCH,
+            &[("grpc-encoding", "zstd")],
+            (1, &small),
+        ))
+    });
+    let (first, ..) = futures_util::future::select_all(waiting).await;
+    assert_eq!(first.unwrap_err().code(), Code::Unavailable);
 }
 
 #[test]

@@ -203,6 +203,9 @@ impl Reading {
                     self.pass(end);
                 }
             }
+            if !reply.deliveries.is_empty() && stratalog_compress::is_crowded() {
+                reply.room = 0;
+            }
         }
         Ok(())
     }

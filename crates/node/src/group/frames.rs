@@ -11,6 +11,7 @@ use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, Records};
+use stratalog_compress::stored::PLAIN;
 use stratalog_engine::group::{Run, Span};
 use stratalog_raft::{LogNumber, Offset};
 use tokio::time::Instant;
@@ -292,9 +293,17 @@ async fn read(node: Node, log: LogNumber, from: u64, bytes: usize) -> Frames {
             .first()
             .is_some_and(|first| first.base_offset.0 <= from)
     {
+        // Decoding costs enough to do it once for all of a topic's groups.
+        let is_shared = frames.iter().any(|frame| frame.encoding != PLAIN)
+            && partition.with_state(|state| state.pins().nth(1).is_some());
         let runs = partition.unpack(frames, from, (u32::MAX, bytes)).await?;
         let frames = (runs.into_iter())
-            .map(|run| Frame::new(run.base_offset, run.append_time_ms, run.batch));
+            .map(|run| Frame::new(run.base_offset, run.append_time_ms, run.batch))
+            .inspect(|frame| {
+                if is_shared {
+                    node.frames.insert(log, frame);
+                }
+            });
         return Ok(frames.collect());
     }
     // This replica is absent, behind or damaged, or the records are gone.

@@ -72,6 +72,9 @@ impl Budget {
         self.bytes = bytes.map_or(0, |bytes| self.bytes.saturating_sub(bytes + BATCH_OVERHEAD));
         self.records -= taken.as_ref().map_or(0, Batch::count);
         self.untouched = false;
+        if stratalog_compress::is_crowded() {
+            self.bytes = 0;
+        }
         taken
     }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error};
-use stratalog_compress::decompressing;
 use stratalog_compress::stored::{self, Block, Flaw, PLAIN};
+use stratalog_compress::{decompressing, is_crowded};
 use stratalog_log::Frame;
 
 use super::Partition;
@@ -58,6 +58,7 @@ impl Partition {
             Error::new(ErrorReason::Damaged, message)
         };
         let wanted = from..from.saturating_add(max_records.into());
+        let max_bytes = if is_crowded() { 0 } else { max_bytes };
         let blocks = choose(frames, wanted, max_bytes).map_err(undecodable)?;
         let total = |size: fn(&Block) -> usize| blocks.iter().map(|(block, ..)| size(block)).sum();
         let plain: usize = total(|block| block.plain_bytes);
