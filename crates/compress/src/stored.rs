@@ -30,6 +30,9 @@ pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 /// No block is written or decoded that is larger.
 const LARGEST_BLOCK_BYTES: usize = limits::REQUEST_BYTES;
 
+/// Appends the compressed form of its first argument to its second.
+type Compress = fn(&[u8], &mut Vec<u8>);
+
 /// Why a body cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
@@ -53,7 +56,7 @@ pub fn compression_of(encoding: u8) -> Result<Compression, Flaw> {
 
 /// The encoding byte and the body for `batch`, or `None` if it is best stored plain.
 pub fn pack(compression: Compression, batch: &Batch) -> Option<(u8, Bytes)> {
-    let (encoding, compress): (u8, fn(&[u8], &mut Vec<u8>)) = match compression {
+    let (encoding, compress): (u8, Compress) = match compression {
         _ if batch.bytes().len() < WORTH_COMPRESSING_BYTES => return None,
         Compression::Unspecified | Compression::None => return None,
         Compression::Lz4 => (LZ4, compress_lz4),
