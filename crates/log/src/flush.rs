@@ -22,7 +22,7 @@ use crate::{Error, Frame, LogId, read};
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
 
 /// A round takes no further log once it has written this much.
-const ROUND_BYTES: u64 = 8 << 20;
+const ROUND_BYTES: u64 = 2 << 20;
 
 pub(crate) enum Behind {
     Log(Arc<Slot>),

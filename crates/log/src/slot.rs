@@ -111,7 +111,7 @@ impl Slot {
             .fetch_add(now[1].wrapping_sub(before[1]), Relaxed);
 
         let in_bulk = live.writing.as_ref().is_some_and(|writing| writing.bulk);
-        if !live.bulk_queued && !in_bulk && live.pending_bytes >= shared.options.bulk_bytes {
+        if !live.bulk_queued && !in_bulk && live.pending_bytes >= shared.bulk_bytes() {
             live.bulk_queued = shared.bulk_writes.push(self.clone()).is_ok();
         }
         if !live.in_commit_queue && (!live.ready.is_empty() || live.can_commit()) {

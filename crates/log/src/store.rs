@@ -1,5 +1,6 @@
 //! The handle to a directory of logs, and the life of its threads.
 
+use std::iter::repeat_n;
 use std::mem;
 use std::path::Path;
 use std::sync::Arc;
@@ -35,42 +36,46 @@ struct Running {
 
 struct Worker {
     name: &'static str,
+    threads: usize,
     run: fn(&Shared),
     stop: fn(&Shared),
 }
 
-/// Two run, so that one copies while the other waits for the disk.
-const BULK: Worker = Worker {
-    name: "log-bulk",
-    run: flush::run_bulk,
-    stop: |shared| shared.bulk_writes.close(),
-};
-
-static WORKERS: [Worker; 7] = [
+static WORKERS: [Worker; 6] = [
     Worker {
         name: "log-scrub",
+        threads: 1,
         run: scrub::run,
         stop: |shared| shared.scrub_alarm.close(),
     },
     Worker {
         name: "log-keeper",
+        threads: 1,
         run: keeper::run,
         stop: |shared| shared.keeper.close(),
     },
-    BULK,
-    BULK,
+    Worker {
+        name: "log-bulk",
+        // A disk is kept busy only if some copy while the others wait for it.
+        threads: 6,
+        run: flush::run_bulk,
+        stop: |shared| shared.bulk_writes.close(),
+    },
     Worker {
         name: "log-behind",
+        threads: 1,
         run: flush::run_behind,
         stop: |shared| shared.writes_behind.close(),
     },
     Worker {
         name: "log-chores",
+        threads: 1,
         run: chores::run,
         stop: |shared| shared.chores.close(),
     },
     Worker {
         name: "log-journal",
+        threads: 1,
         run: commit::run,
         stop: |shared| shared.commits.close(),
     },
@@ -140,7 +145,7 @@ impl Store {
             threads: Vec::new(),
             _lock: lock,
         };
-        for worker in &WORKERS {
+        for worker in WORKERS.iter().flat_map(|it| repeat_n(it, it.threads)) {
             let theirs = shared.clone();
             match thread::Builder::new()
                 .name(worker.name.into())

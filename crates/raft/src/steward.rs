@@ -153,6 +153,9 @@ impl Steward {
             return Ok(Some(left));
         }
 
+        // After a split vote, two candidates would otherwise veto each other.
+        replica.0.stood_at.lock().take();
+
         let since = *self.leaderless_since.get_or_insert_with(Instant::now);
         let turns = self.turns.clone();
         let _turn = turns.acquire().await;

@@ -3,7 +3,8 @@
 //! A lane holds the batches for one log: a delay level or a partition. A full batch goes as soon as
 //! it can. One that is still open goes only while few are in flight, so batches are small when the
 //! broker keeps up and grow when it does not. Lanes take turns under a cap on all requests in
-//! flight, which keeps batches large when there are many partitions.
+//! flight, which keeps batches large when there are many partitions. A turn sends all that the lane
+//! has ready, since batches that arrive together share a round of replication.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -314,28 +315,31 @@ impl Lanes {
         }
     }
 
-    /// The next batch to send, and the oldest sequence in flight in its lane. A lane that cannot
-    /// use its turn gets another when a batch that held it back is answered.
-    pub fn next(&mut self) -> Option<(Sealed, u64)> {
-        while self.in_flight < MOST_IN_FLIGHT && self.misplaced.is_empty() {
-            let index = self.turns.pop_front()?;
-            if self.should_seal(&self.lanes[index]) {
-                self.seal(index);
-            }
-            let lane = &mut self.lanes[index];
-            lane.is_in_turn = false;
-            if lane.in_flight.len() < MOST_IN_FLIGHT_PER_LANE
-                && let Some(sealed) = lane.sealed.pop_front()
-            {
-                lane.in_flight.push_back(sealed.ticket.sequence);
-                let oldest = lane.in_flight[0];
+    /// Adds to `due` the batches to send now, each with the oldest sequence in flight in its lane.
+    /// A lane that cannot use its turn gets another when a batch that held it back is answered.
+    pub fn take_due(&mut self, due: &mut Vec<(Sealed, u64)>) {
+        while self.in_flight < MOST_IN_FLIGHT
+            && self.misplaced.is_empty()
+            && let Some(index) = self.turns.pop_front()
+        {
+            while let Some(sealed) = self.next_of(index) {
+                let in_flight = &mut self.lanes[index].in_flight;
+                in_flight.push_back(sealed.ticket.sequence);
                 self.in_flight += 1;
                 self.keyless_in_flight += usize::from(sealed.ticket.has_keyless);
-                self.give_turn(index);
-                return Some((sealed, oldest));
+                due.push((sealed, in_flight[0]));
             }
+            self.lanes[index].is_in_turn = false;
         }
-        None
+    }
+
+    fn next_of(&mut self, index: usize) -> Option<Sealed> {
+        if self.should_seal(&self.lanes[index]) {
+            self.seal(index);
+        }
+        let lane = &mut self.lanes[index];
+        let has_room = lane.in_flight.len() < MOST_IN_FLIGHT_PER_LANE;
+        lane.sealed.pop_front_if(|_| has_room)
     }
 
     fn should_seal(&self, lane: &Lane) -> bool {

@@ -68,7 +68,7 @@ pub async fn run(client: Client, destination: Destination, leaders: Vec<u32>, sh
             if lanes.is_finished() {
                 return;
             }
-            due.extend(std::iter::from_fn(|| lanes.next()));
+            lanes.take_due(&mut due);
             lanes.take_news();
             (lanes.partitions(), lanes.needs_layout())
         };

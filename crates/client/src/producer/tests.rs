@@ -1,7 +1,6 @@
 //! The lanes against a model of a topic, with no network between them.
 
 use std::collections::BTreeMap;
-use std::iter::from_fn;
 
 use futures_util::FutureExt;
 use stratalog_api::{BatchBuilder, partition_for_key};
@@ -18,7 +17,9 @@ fn options(batch_bytes: usize) -> ProducerOptions {
 }
 
 fn take_due(lanes: &mut Lanes) -> Vec<Sealed> {
-    from_fn(|| lanes.next()).map(|(sealed, _)| sealed).collect()
+    let mut due = Vec::new();
+    lanes.take_due(&mut due);
+    due.into_iter().map(|(sealed, _)| sealed).collect()
 }
 
 /// Record `n` has the value `n` and one of seven keys, or none.

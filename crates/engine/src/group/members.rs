@@ -17,6 +17,8 @@ const SILENT_STREAM_MS: u64 = 10_000;
 /// A stream with no prefetch of its own holds what it settled in the last one to two periods.
 const PACE_PERIOD_MS: u64 = 100;
 const LEAST_PREFETCH: u64 = 100;
+/// In its first period, a quick stream gets this many times what it has settled.
+const RAMP: u64 = 16;
 const FAST_PREFETCH: u64 = 50_000;
 const LEAVERS_REMEMBERED: usize = 1_024;
 
@@ -52,7 +54,11 @@ impl Member {
         let limit = match self.prefetch {
             _ if !self.is_attached => 0,
             0 => {
-                let settled: u64 = self.pace_in(steady_ms / PACE_PERIOD_MS).iter().sum();
+                let settled = match self.pace_in(steady_ms / PACE_PERIOD_MS) {
+                    // Its partitions are no use to another member, so it can be trusted sooner.
+                    [first, 0] if first >= LEAST_PREFETCH && !self.lanes.is_empty() => first * RAMP,
+                    [current, last] => current + last,
+                };
                 let limit = settled.clamp(LEAST_PREFETCH, limits::PREFETCH.into());
                 // A fast stream is topped up in large steps, since each one cuts a stored batch.
                 if limit > FAST_PREFETCH && self.held > limit - limit / 4 {

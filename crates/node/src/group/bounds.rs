@@ -159,7 +159,7 @@ impl Leader {
                     .extent(catalog)
                     .inspect(|&extent| group.observe(source, extent));
             }
-            live.pinned.hurry();
+            live.pinned.hurry_if_sources_changed(group);
         });
     }
 

@@ -55,6 +55,17 @@ impl Pinned {
     pub fn hurry(&self) {
         self.hurried.notify_one();
     }
+
+    /// Pins that are only behind can wait: raising them writes to every partition.
+    pub fn hurry_if_sources_changed(&self, group: &Group) {
+        let known = self
+            .holds
+            .iter()
+            .map(|(&source, hold)| hold.map(|_| source));
+        if !known.eq(group.ledger().floors().into_keys().map(Some)) {
+            self.hurry();
+        }
+    }
 }
 
 fn wanted(group: &Group) -> BTreeMap<Source, Hold> {

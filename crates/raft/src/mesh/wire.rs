@@ -8,14 +8,18 @@
 //!
 //! Integers are big-endian. A `Hello` and a `Welcome` come first.
 
-use std::io;
+use std::io::{self, IoSlice};
+use std::iter::from_fn;
 
 use bytes::{BufMut, Bytes};
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
+const HEADER_BYTES: usize = 12;
 const CANCEL: u32 = u32::MAX;
+/// Linux takes 1,024 buffers in a call, and a packet has two or more.
+const PACKETS_AT_ONCE: usize = 512;
 /// How TLS answers bytes that are not TLS.
 const TLS_ALERT_START: [u8; 4] = [21, 3, 3, 0];
 pub(super) const BUFFER_BYTES: usize = 32 << 10;
@@ -56,31 +60,48 @@ pub(super) async fn read(
     Ok((id, Some(payload.into_inner().into())))
 }
 
-async fn write(to: &mut (impl AsyncWrite + Unpin), packet: Packet) -> io::Result<()> {
-    let length = |parts: &Vec<Bytes>| parts.iter().map(Bytes::len).sum::<usize>() as u32;
-    to.write_u32(packet.parts.as_ref().map_or(CANCEL, length))
-        .await?;
-    to.write_u64(packet.id).await?;
-    for part in packet.parts.unwrap_or_default() {
-        to.write_all(&part).await?;
+impl Packet {
+    fn header(&self) -> [u8; HEADER_BYTES] {
+        let length = |parts: &Vec<Bytes>| parts.iter().map(Bytes::len).sum::<usize>() as u32;
+        let mut header = [0; HEADER_BYTES];
+        let mut out = &mut header[..];
+        out.put_u32(self.parts.as_ref().map_or(CANCEL, length));
+        out.put_u64(self.id);
+        header
     }
-    Ok(())
+}
+
+/// Writes the packets from the buffers that they are in.
+async fn write(to: &mut (impl AsyncWrite + Unpin), packets: &[Packet]) -> io::Result<()> {
+    let headers: Vec<_> = packets.iter().map(Packet::header).collect();
+    let mut slices = Vec::new();
+    for (header, packet) in headers.iter().zip(packets) {
+        slices.push(IoSlice::new(header));
+        slices.extend(packet.parts.iter().flatten().map(|part| IoSlice::new(part)));
+    }
+    let mut unwritten = &mut slices[..];
+    while !unwritten.is_empty() {
+        match to.write_vectored(unwritten).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut unwritten, written),
+        }
+    }
+    to.flush().await
 }
 
 /// Writes packets until their senders are gone. What waits together leaves in one system call.
 pub(super) async fn write_all(
-    to: impl AsyncWrite + Unpin,
+    mut to: impl AsyncWrite + Unpin,
     mut packets: mpsc::UnboundedReceiver<Packet>,
 ) -> io::Result<()> {
-    let mut to = BufWriter::with_capacity(BUFFER_BYTES, to);
-    while let Some(packet) = packets.recv().await {
-        write(&mut to, packet).await?;
+    let mut together = Vec::new();
+    while let Some(first) = packets.recv().await {
+        together.push(first);
         // Lets the other logs that are ready to run add their packets.
         tokio::task::yield_now().await;
-        while let Ok(packet) = packets.try_recv() {
-            write(&mut to, packet).await?;
-        }
-        to.flush().await?;
+        together.extend(from_fn(|| packets.try_recv().ok()).take(PACKETS_AT_ONCE));
+        write(&mut to, &together).await?;
+        together.clear();
     }
     Ok(())
 }
@@ -89,11 +110,8 @@ pub(super) async fn send(
     to: &mut (impl AsyncWrite + Unpin),
     message: &impl Message,
 ) -> io::Result<()> {
-    let mut bytes = Vec::new();
     let parts = Some(vec![message.encode_to_vec().into()]);
-    write(&mut bytes, Packet { id: 0, parts }).await?;
-    to.write_all(&bytes).await?;
-    to.flush().await
+    write(to, &[Packet { id: 0, parts }]).await
 }
 
 pub(super) async fn receive<M: Message + Default>(
