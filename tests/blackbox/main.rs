@@ -11,6 +11,7 @@ mod compression;
 mod crashes;
 mod faults;
 mod groups;
+mod languages;
 mod monitoring;
 mod outbox;
 mod readme;

@@ -1,7 +1,7 @@
 //! The one mapping between [`Error`] and a gRPC status.
 //!
-//! A status carries the `v1::Error` in its standard details, and the reason's name in the trailer
-//! `stratalog-reason`. Stubs drop a call whose trailers pass 8 KiB, so both are cut to fit.
+//! A status carries the `v1::Error` in its standard details, and its reason and flags in plain
+//! trailers, which any stub can read. Stubs drop a call whose trailers pass 8 KiB, so it is cut to fit.
 
 use std::error::Error as _;
 use std::iter::successors;
@@ -14,6 +14,8 @@ use crate::Error;
 use crate::v1::{self, ErrorReason};
 
 const REASON_TRAILER: &str = "stratalog-reason";
+const RETRY_SAFE_TRAILER: &str = "stratalog-retry-safe";
+const OUTCOME_UNKNOWN_TRAILER: &str = "stratalog-outcome-unknown";
 const TYPE_URL: &str = "type.googleapis.com/stratalog.v1.Error";
 
 /// The message is sent three times: percent-encoded, and twice within the base64 of the details.
@@ -71,6 +73,9 @@ impl From<Error> for Status {
         let name = reason.as_str_name().trim_start_matches("ERROR_REASON_");
         let mut trailers = MetadataMap::new();
         trailers.insert(REASON_TRAILER, MetadataValue::from_static(name));
+        let flag = |is_set| MetadataValue::from_static(if is_set { "true" } else { "false" });
+        trailers.insert(RETRY_SAFE_TRAILER, flag(error.retry_safe));
+        trailers.insert(OUTCOME_UNKNOWN_TRAILER, flag(error.outcome_unknown));
         let details = details.encode_to_vec().into();
         Status::with_details_and_metadata(code, error.message, details, trailers)
     }
@@ -138,7 +143,9 @@ mod tests {
         let error = Error::new(ErrorReason::NotLeader, "ask node 2").with_leader(Some(2));
         let status = Status::from(error.clone());
         assert_eq!(status.code(), Code::Unavailable);
-        assert_eq!(status.metadata().get(REASON_TRAILER).unwrap(), "NOT_LEADER");
+        let trailers = [REASON_TRAILER, RETRY_SAFE_TRAILER, OUTCOME_UNKNOWN_TRAILER];
+        let values = trailers.map(|name| status.metadata().get(name).unwrap());
+        assert_eq!(values, ["NOT_LEADER", "true", "false"]);
         assert_eq!(Error::from(status), error);
     }
 

@@ -805,7 +805,7 @@ impl HeaderMatch {
     }
 }
 /// Why a call failed. It is in the details of every failed call's status, and in the replies of streams.
-/// The reason's name is also in the trailing metadata, as `stratalog-reason`.
+/// The trailing metadata repeats three fields: `stratalog-reason`, `stratalog-retry-safe` and `stratalog-outcome-unknown`.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Error {
     #[prost(enumeration = "ErrorReason", tag = "1")]
