@@ -315,6 +315,10 @@ impl Contents {
         if let Some(floor) = delta.floor {
             self.release(floor);
         }
+        if !segment::are_well_formed(&delta.segments) {
+            let text = format!("log {} is said to have impossible segments", self.log);
+            return Err(Error::Invalid(text));
+        }
         if let Some(first) = delta.segments.first() {
             self.cut(first.first());
             let follows = self

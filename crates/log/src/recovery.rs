@@ -84,13 +84,14 @@ pub(crate) fn recover(disk: &Disk) -> Result<Recovered, Error> {
             }
         }
     }
+    let last_sequence = logs.values().map(|log| log.sequence).max();
     Ok(Recovered {
         store_id: checkpoint.store_id,
         checkpointed: checkpoint.journal,
         cursor,
         orphans: files.into_iter().collect(),
-        next_sequence: logs.values().map(|log| log.sequence).max().unwrap_or(0) + 1,
-        next_file: last_file.unwrap_or(0) + 1,
+        next_sequence: last_sequence.unwrap_or(0).saturating_add(1),
+        next_file: last_file.unwrap_or(0).saturating_add(1),
         logs,
     })
 }

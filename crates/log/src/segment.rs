@@ -100,6 +100,23 @@ pub(crate) fn thinned<'a>(segments: impl ExactSizeIterator<Item = &'a Segment>) 
         .collect()
 }
 
+/// Whether stored segments have the shape that lookups rely on. A checksum shows only that they
+/// are as they were written.
+pub(crate) fn are_well_formed(segments: &[Segment]) -> bool {
+    const LONGEST_FILE: u64 = 1 << 48;
+    let is_well_formed = |segment: &Segment| {
+        let positions = FileHeader::LEN as u64..segment.end.position;
+        let is_inside = |mark: &Mark| positions.contains(&mark.position);
+        segment.first() < segment.end.index
+            && segment.end.position < LONGEST_FILE
+            && (segment.marks.first()).is_some_and(|mark| mark.index == segment.first())
+            && segment.marks.iter().all(is_inside)
+            && segment.marks.is_sorted_by_key(|mark| mark.position)
+    };
+    segments.iter().all(is_well_formed)
+        && segments.is_sorted_by(|one, next| one.end.index <= next.first())
+}
+
 impl Segment {
     /// An empty segment for the frames from `index` on, which follow the place `after`.
     pub fn new(number: u64, index: LogIndex, after: Mark) -> Segment {

@@ -264,3 +264,28 @@ fn an_interrupted_replacement_leaves_the_old_log_or_the_new() {
         },
     );
 }
+
+#[test]
+fn impossible_segments_under_a_sound_checksum_are_damage_to_their_log() {
+    let flaws: [fn(&mut segment::Segment); 5] = [
+        |segment| segment.marks.clear(),
+        |segment| segment.terms.clear(),
+        |segment| segment.end.position = 0,
+        |segment| segment.end.position = u64::MAX,
+        |segment| segment.end.index = LogIndex(7),
+    ];
+    for flaw in flaws {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || Store::open(dir.path(), tiny()).unwrap().log(LOG);
+        let log = open();
+        append(&log, frames(0..8, 500));
+        wait(|done| log.save_vote(Vote::default(), done)).unwrap();
+        drop(log);
+        let disk = disk::Disk::new(dir.path());
+        let mut stored = checkpoint::Checkpoint::read(&disk).unwrap().unwrap();
+        flaw(&mut stored.logs[0].segments[0]);
+        stored.write(&disk).unwrap();
+        let damage = open().damage().unwrap().to_string();
+        assert!(damage.contains("impossible segments"), "{damage}");
+    }
+}
