@@ -1,4 +1,6 @@
-.PHONY: test-console test-alerts run build install test soak lint lint-proto lint-python python-stubs go-stubs java-stubs proto lint-drivers bench bench-quick bench-soak test-rabbitmq image-root test-compose
+.PHONY: run build install dist image-root proto python-stubs go-stubs java-stubs examples
+.PHONY: test test-console test-alerts test-install test-compose test-rabbitmq soak fuzz fuzz-build
+.PHONY: lint lint-proto lint-python lint-drivers bench bench-quick bench-soak
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CURDIR)/target/python
@@ -15,12 +17,20 @@ build:
 install:
 	cargo install --locked --path crates/cli --target-dir $(TARGET)
 
+# A release archive and its checksum, in target/dist.
+dist: build
+	deploy/dist.sh $(TARGET)/release/stratalog target/dist
+
+# `cargo install` of the last commit, from git and from the packaged crates. Each binary must then work.
+test-install:
+	CARGO_TARGET_DIR=$(abspath $(TARGET)) tests/install.sh
+
 # Building the binary along with the tests spares its dependencies a second build with other features.
 test:
 	cargo build --workspace --locked --bins --tests
 	STRATALOG_TEST_BINARY=$(TARGET)/debug/stratalog cargo test --workspace --locked --no-fail-fast
 
-# The console's linter, and its pages in Chromium. It needs Node 20 and chromium.
+# The linter of all JavaScript, and the console's pages in Chromium. It needs Node 20 and chromium.
 test-console:
 	cargo build --workspace --locked --bins --tests
 	npm ci --prefix tests/console --no-audit --no-fund
@@ -37,9 +47,27 @@ soak:
 	cargo build --profile quick --locked -p stratalog -p stratalog-tests
 	STRATALOG_TEST_BINARY=target/quick/stratalog target/quick/soak $(SOAK)
 
+# Each target in FUZZ under libFuzzer; see docs/testing.md. It needs a C++ compiler.
+FUZZ := batch compressed frame journal pattern position
+FUZZ_SECONDS := 600
+HOST = $(shell rustc --print host-tuple)
+COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
+fuzz: fuzz-build
+	set -e; for name in $(FUZZ); do \
+		mkdir -p target/corpus/$$name; \
+		TMPDIR=/dev/shm STRATALOG_FUZZ=$$name $(TARGET)/$(HOST)/fuzz/fuzz target/corpus/$$name \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=target/corpus/$$name-; \
+	done
+
+# Naming the target keeps the instrumentation out of build scripts.
+fuzz-build:
+	RUSTFLAGS='-Cpasses=sancov-module $(COVERAGE:%=-Cllvm-args=-sanitizer-coverage-%)' cargo build --locked \
+		--profile fuzz --target $(HOST) -p stratalog-fuzz --features driver,libfuzzer-sys/link_libfuzzer
+
 lint:
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --features stratalog-fuzz/driver --locked -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --locked
 
 # Needs buf. It fails if the committed code is not what proto/ generates.
 lint-proto: proto
@@ -73,6 +101,15 @@ go-stubs: $(PYTHON)/installed
 # Compiled into target/java/classes, with the jars that they need in target/java/dependency.
 java-stubs:
 	mvn --batch-mode --quiet --file docs/examples/java compile dependency:copy-dependencies
+
+# Builds and lints docs/examples, which `make test` then runs. It needs Python, Go, Java, Maven and Node.
+JAVA_STUBS := target/java/classes:target/java/dependency/*
+examples: lint-python go-stubs java-stubs
+	! gofmt -d docs/examples/go/*.go | grep .
+	go -C docs/examples/go vet
+	go -C docs/examples/go build -o $(CURDIR)/target/go/orders
+	javac -Xlint:all -Werror -cp '$(JAVA_STUBS)' -d target/java/orders docs/examples/java/Orders.java
+	cd docs/examples/node && npm ci --ignore-scripts --no-audit --no-fund && npm run --silent types && npx tsc
 
 # Rewrites crates/*/src/generated from proto/. It also settles a merge conflict there.
 proto:

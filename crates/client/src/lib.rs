@@ -23,6 +23,8 @@
 //! Every call rides out a failover by trying again until the client's timeout. The client needs a
 //! tokio runtime, and can do nothing that a generated gRPC stub cannot.
 
+#![warn(missing_docs)]
+
 mod admin;
 mod client;
 mod consumer;
@@ -47,11 +49,11 @@ pub use reader::{Fetched, ReadOptions, Reader};
 pub use stratalog_api::{Batch, BatchBuilder, Error, NewRecord, RecordView, v1};
 pub use stratalog_compress::wire::Codec as WireCompression;
 pub use stratalog_tls::Trust;
-pub use token::Token;
-
-/// Compiles the examples of the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/rust-client.md")]
-struct Manual;
 pub use timers::Scheduled;
+pub use token::Token;
 pub use transactions::Checks;
+
+/// Compiles the examples of the manual, which is this crate's README.
+#[cfg(doctest)]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+struct Manual;
