@@ -2,6 +2,7 @@
 //! `docs/testing.md` says how to run them.
 
 mod batch;
+mod compressed;
 mod frame;
 mod journal;
 #[path = "../../../crates/cli/src/parse.rs"]
@@ -25,4 +26,4 @@ macro_rules! targets {
     };
 }
 
-pub const TARGETS: &[Target] = targets![batch, frame, journal, pattern, position];
+pub const TARGETS: &[Target] = targets![batch, compressed, frame, journal, pattern, position];

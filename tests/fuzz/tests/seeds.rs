@@ -8,6 +8,6 @@ fn every_seed_gets_past_the_checksums_and_garbage_does_not() {
         for (number, seed) in seeds.iter().enumerate() {
             assert!((target.run)(seed), "seed {number} of {}", target.name);
         }
-        assert!(!(target.run)(b"\x00*garbage#"), "{}", target.name);
+        assert!(!(target.run)(b"\x01*garbage#"), "{}", target.name);
     }
 }
