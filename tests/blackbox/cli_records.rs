@@ -56,7 +56,7 @@ fn keys_are_placed_as_kafka_places_them() {
     );
     let placed = cluster
         .cli("produce t --key-separator :")
-        .stdin("\u{feff}21:2\nabc:3:4\n")
+        .stdin("\u{feff}21:2\n \nabc:3:4\n\n")
         .json_lines();
     assert_eq!(placed[0]["partition"], partition(-973_932_308));
     assert_eq!(placed[1]["partition"], partition(479_470_107));

@@ -6,6 +6,7 @@
 mod commands;
 mod context;
 mod escape;
+mod examples;
 mod output;
 mod parse;
 mod record_json;
@@ -22,11 +23,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// A durable, replicated commit-log broker
 #[derive(Parser)]
 #[command(name = "stratalog", version, max_term_width = 120)]
-#[command(after_help = "Examples:
-  stratalog serve
-  stratalog topic create orders
-  stratalog produce orders 'two pizzas' --key alice
-  stratalog consume orders --group kitchen")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
@@ -47,8 +43,12 @@ async fn main() -> ExitCode {
     }
 }
 
+fn command() -> clap::Command {
+    examples::add_to(Cli::command())
+}
+
 async fn run() -> Result<()> {
-    let from_file = match Cli::command().get_matches().subcommand() {
+    let from_file = match command().get_matches().subcommand() {
         Some(("serve", given)) => commands::flags_from_file(given)?,
         _ => Vec::new(),
     };

@@ -70,6 +70,13 @@ pub fn spinner(template: &str) -> ProgressBar {
     spinner
 }
 
+/// A [`spinner`] with a bar, for work that has `length` steps.
+pub fn bar(length: u64, template: &str) -> ProgressBar {
+    let bar = spinner(&format!("{{bar:30}} {{percent:>3}}% {template}"));
+    bar.set_length(length);
+    bar
+}
+
 /// Aligned columns without borders, so that `grep` and `awk` work on them.
 pub struct Table(comfy_table::Table);
 

@@ -21,9 +21,6 @@ pub enum Command {
     /// Wait until replicas and leaders are spread evenly. The cluster moves them by itself
     Rebalance,
     /// Move a node's leaderships away, and each replica that another node can take
-    #[command(after_help = "Examples:
-  stratalog cluster drain 3
-  stratalog cluster undrain 3")]
     Drain(Change),
     /// Give a node its share again, after a drain or a removal that has not finished
     Undrain(Change),
@@ -131,14 +128,17 @@ async fn wait_until(
     client: &Client,
     is_done: impl Fn(&v1::DescribeClusterResponse) -> bool,
 ) -> Result<()> {
-    let progress = output::spinner("{human_pos} logs to move ({elapsed})");
-    let mut were_down = Vec::new();
+    let progress = output::bar(0, "{msg} to move ({elapsed})");
+    let (mut were_down, mut most_moves) = (Vec::new(), 0);
     loop {
         let cluster = client.describe_cluster().await?;
         if is_done(&cluster) {
             return Ok(());
         }
-        progress.set_position(cluster.moves.into());
+        most_moves = most_moves.max(cluster.moves);
+        progress.set_length(most_moves.max(1).into());
+        progress.set_position((most_moves - cluster.moves).into());
+        progress.set_message(output::count(cluster.moves, "log"));
         let down = Vec::from_iter(
             cluster
                 .nodes

@@ -4,9 +4,6 @@ use clap::CommandFactory;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  source <(stratalog completions bash)
-  stratalog completions fish > ~/.config/fish/completions/stratalog.fish")]
 pub struct Args {
     /// The shell to complete for
     shell: clap_complete::Shell,

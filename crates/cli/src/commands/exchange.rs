@@ -12,10 +12,6 @@ use crate::{escape, parse};
 pub enum Command {
     Create(Create),
     /// Send some of an exchange's records to a topic
-    #[command(after_help = "Examples:
-  stratalog exchange bind events billing --key 'order.*.paid'
-  stratalog exchange bind events audit --key '#'
-  stratalog exchange bind reports archive -H format=pdf -H final=yes --match all")]
     Bind(Binding),
     /// Remove a binding, named as it was bound
     Unbind(Binding),
@@ -24,10 +20,12 @@ pub enum Command {
     List,
     /// Show an exchange's bindings
     Describe {
+        /// The exchange
         name: String,
     },
     /// Delete an exchange and its bindings. Its topics stay
     Delete {
+        /// The exchange
         name: String,
     },
 }
@@ -92,6 +90,7 @@ pub struct Binding {
     /// The exchange
     name: String,
 
+    /// The topic that gets the records
     topic: String,
 
     /// For a direct exchange the routing key, and for a topic exchange the pattern

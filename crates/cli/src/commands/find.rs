@@ -24,12 +24,9 @@ const VALUE_BYTES_SHOWN: usize = 200;
 /// --until narrows that, and exits with 1 if it finds nothing.
 #[derive(clap::Args)]
 #[command(
-    group = ArgGroup::new("by").required(true).args(["id", "key"]),
-    after_help = "Examples:
-  stratalog find orders --id payment-3
-  stratalog find orders --key alice --since -2h"
-)]
+    group = ArgGroup::new("by").required(true).args(["id", "key"]))]
 pub struct Args {
+    /// The topic to search
     topic: String,
 
     /// The record's id

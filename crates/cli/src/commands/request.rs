@@ -16,10 +16,8 @@ use crate::{escape, parse, record_json};
 ///
 /// The request expires after --timeout, so that nobody works on it once its caller has gone.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog consume shout --group shouters --mode shared --exec 'tr a-z A-Z' --reply &
-  stratalog request shout hello --timeout 5s")]
 pub struct Args {
+    /// The topic that the workers consume
     topic: String,
 
     /// The request's value. Without it, all of standard input is

@@ -44,9 +44,6 @@ pub enum Command {
 ///
 /// It keeps what DIR has and makes what is missing: run it again to add a node, or to renew what you deleted.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog security init secrets --node broker.example.com
-  stratalog security init secrets --node broker-1,10.0.0.1 --node broker-2,10.0.0.2 --node broker-3,10.0.0.3")]
 pub struct Init {
     /// Where to put the files. It is created if it is missing
     dir: PathBuf,

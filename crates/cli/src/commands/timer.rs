@@ -14,7 +14,9 @@ pub enum Command {
     List(List),
     /// Cancel a pending timer. It exits with 0 only if the records will never enter the topic
     Cancel {
+        /// The timer's topic
         topic: String,
+        /// The timer's id, as `timer list` shows it
         id: String,
         /// The name is that of an exchange
         #[arg(short, long)]

@@ -17,6 +17,7 @@ pub enum Command {
     Show,
     /// Refuse a token from now on, and end its streams
     Revoke {
+        /// The token's name
         name: String,
     },
 }
@@ -27,11 +28,8 @@ pub enum Command {
 /// be repeated. '*' stands for every name.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("grants").required(true).multiple(true))]
-#[command(after_help = "Examples:
-  stratalog token create shop --admin shop. > shop.token
-  stratalog token create billing --consume shop.orders --consume billing. --produce billing.
-  stratalog token create operator --admin '*'")]
 pub struct Create {
+    /// The token's name
     name: String,
 
     /// Write to topics and exchanges, with any delay and in transactions

@@ -121,11 +121,6 @@ fn summary(topic: &v1::Topic) -> String {
 
 /// Create a topic
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog topic create orders
-  stratalog topic create clicks --partitions 32 --retention 3d --max-bytes 50GiB
-  stratalog topic create logs --compression zstd
-  stratalog topic create jobs --retention consumed")]
 pub struct Create {
     /// 1 to 249 of a-z A-Z 0-9 . _ -
     name: String,
@@ -202,6 +197,7 @@ async fn list(args: List, context: &Context) -> Result<()> {
 /// Show a topic's settings, its partitions, and what keeps its records from being deleted
 #[derive(clap::Args)]
 pub struct Describe {
+    /// The topic
     name: String,
 }
 
@@ -273,13 +269,9 @@ async fn describe(args: Describe, context: &Context) -> Result<()> {
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("change").required(true).multiple(true)
-        .args(["partitions", "replicas", "retention", "max_bytes", "dedup_window", "compression"]),
-    after_help = "Examples:
-  stratalog topic alter clicks --partitions 64
-  stratalog topic alter clicks --retention 12h
-  stratalog topic alter clicks --max-bytes 0"
-)]
+        .args(["partitions", "replicas", "retention", "max_bytes", "dedup_window", "compression"]))]
 pub struct Alter {
+    /// The topic
     name: String,
 
     /// Add partitions up to this count. Keys move, and each key's records still reach a group in order
@@ -311,11 +303,8 @@ async fn alter(args: Alter, context: &Context) -> Result<()> {
 
 /// Delete a topic's oldest records, even those that groups have not read
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog topic trim clicks --before @-24h
-  stratalog topic trim clicks --before end --yes
-  stratalog topic trim clicks --before 1000 --partition 2")]
 pub struct Trim {
+    /// The topic
     name: String,
 
     /// The first record to keep: end, 42, end-10, @2027-01-01T12:00:00Z or @-1h
@@ -349,6 +338,7 @@ async fn trim(args: Trim, context: &Context) -> Result<()> {
 /// Delete a topic and all its records
 #[derive(clap::Args)]
 pub struct Delete {
+    /// The topic
     name: String,
 }
 

@@ -13,9 +13,15 @@ pub enum Command {
     #[command(alias = "ls")]
     List(List),
     /// Publish a transaction's records
-    Commit { id: String },
+    Commit {
+        /// The transaction's id, as `transaction list` shows it
+        id: String,
+    },
     /// Discard a transaction's records
-    Rollback { id: String },
+    Rollback {
+        /// The transaction's id, as `transaction list` shows it
+        id: String,
+    },
 }
 
 /// List the undecided transactions, the oldest first

@@ -33,18 +33,11 @@ const DEFAULT_BYTES: u64 = 1 << 30;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Measure how fast the cluster writes and reads
+///
+/// With no command it writes to a new topic, reads that back in a group, checks it, times single
+/// writes, and deletes the topic and the group.
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
-#[command(
-    after_help = "With no command it writes to a new topic, reads that back in a group, checks it, \
-times single writes, and deletes the topic and the group.
-
-Examples:
-  stratalog bench
-  stratalog bench --size 1KiB --partitions 100 --keys 10000
-  stratalog bench produce --topic load --records 5000000
-  stratalog bench consume --topic load --group load --mode shared"
-)]
 pub struct Args {
     #[command(subcommand)]
     job: Option<Job>,

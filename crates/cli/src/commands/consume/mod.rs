@@ -24,12 +24,8 @@ const IN_A_GROUP: &str = "In a group";
 /// It prints each value on a line, and waits for more until -n, --until, --idle or Ctrl-C ends it.
 /// In a group, it acknowledges each record after printing it, so the next run goes on from there.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog consume orders --until end
-  stratalog consume orders --from end-10 -o json
-  stratalog consume orders --group billing --idle 5s
-  stratalog consume mail --group mailer --mode shared --exec ./send.sh --concurrency 8")]
 pub struct Args {
+    /// The topic to read
     topic: String,
 
     /// Read only these partitions

@@ -13,6 +13,7 @@ use crate::output::{self, Table};
 /// Show a group's settings, lag and consumers, and what holds it up
 #[derive(clap::Args)]
 pub struct Args {
+    /// The group
     name: String,
 }
 

@@ -25,10 +25,12 @@ pub enum Command {
     Seek(Seek),
     /// Stop delivering records. Consumers stay connected, and can finish what they hold
     Pause {
+        /// The group
         name: String,
     },
     /// Deliver records again after a pause
     Resume {
+        /// The group
         name: String,
     },
     Skip(Skip),
@@ -63,10 +65,6 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
 
 /// Create a group. `consume --group` also creates one, with default settings
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog group create billing --topic orders
-  stratalog group create audit --topic orders,refunds --from @-24h
-  stratalog group create mailer --topic mail --mode shared --backoff 1s,1m --max-attempts 5")]
 pub struct Create {
     /// 1 to 245 of a-z A-Z 0-9 . _ -
     name: String,
@@ -163,12 +161,9 @@ async fn list(args: List, context: &Context) -> Result<()> {
 /// Change a group's settings. It keeps its positions and its consumers
 #[derive(clap::Args)]
 #[command(
-    mut_group("Settings", |settings| settings.required(true).args(["filter", "filter_header", "no_filter"])),
-    after_help = "Examples:
-  stratalog group alter billing --mode keyed
-  stratalog group alter billing --max-backlog 100000 --overflow dead-letter"
-)]
+    mut_group("Settings", |settings| settings.required(true).args(["filter", "filter_header", "no_filter"])))]
 pub struct Alter {
+    /// The group
     name: String,
 
     #[command(flatten)]
@@ -201,11 +196,8 @@ async fn alter(
 ///
 /// Passing over records needs confirmation, since the group never gets them.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog group seek billing --to @-1h --dry-run
-  stratalog group seek billing --to start
-  stratalog group seek billing --to 42 --topic orders --partition 3")]
 pub struct Seek {
+    /// The group
     name: String,
 
     /// The next record to deliver: start, end, 42, end-10, @2027-01-01T12:00:00Z or @-1h
@@ -270,10 +262,8 @@ async fn seek(args: Seek, context: &Context) -> Result<()> {
 
 /// Dead-letter the records that have failed, so that those behind them go on
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog group skip billing
-  stratalog group skip billing --topic orders --partition 3 --offset 42")]
 pub struct Skip {
+    /// The group
     name: String,
 
     /// Only in this topic
@@ -311,10 +301,8 @@ async fn skip(args: Skip, context: &Context) -> Result<()> {
 
 /// Deliver a group's dead letters again, to that group alone
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog group redrive billing
-  stratalog group redrive billing --reason attempts,expired --since @-2h")]
 pub struct Redrive {
+    /// The group
     name: String,
 
     /// Only those dead-lettered for these reasons
@@ -369,6 +357,7 @@ async fn redrive(args: Redrive, context: &Context) -> Result<()> {
 /// Delete a group and its positions. Its dead-letter topic stays
 #[derive(clap::Args)]
 pub struct Delete {
+    /// The group
     name: String,
 
     /// In a broadcast group: forget only this consumer and its position

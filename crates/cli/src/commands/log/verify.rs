@@ -35,8 +35,8 @@ pub const REFILL: &str = "Start the node: it replaces what is damaged with copie
 impl Findings {
     pub fn gather(node: &Stopped) -> Result<Findings> {
         let summaries = node.store.logs();
-        let progress = output::spinner("checking ({binary_bytes} of {binary_total_bytes})");
-        progress.set_length(summaries.iter().map(|summary| summary.bytes).sum());
+        let bytes = summaries.iter().map(|summary| summary.bytes).sum();
+        let progress = output::bar(bytes, "checking {binary_total_bytes}, {eta} left");
         let logs = summaries
             .iter()
             .map(|summary| node.store.verify(summary.log, |bytes| progress.inc(bytes)));

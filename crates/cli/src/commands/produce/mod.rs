@@ -8,6 +8,7 @@ mod whole;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow, ensure};
+use indicatif::{HumanCount, ProgressBar};
 use stratalog_client::{Client, Error, Producer, Stored};
 
 use crate::context::Context;
@@ -19,14 +20,8 @@ use crate::parse;
 /// It exits with 0 only when every record is acknowledged. Records without keys go to one partition,
 /// so that they are read back in the order of the input.
 #[derive(clap::Args)]
-#[command(after_help = r#"Examples:
-  stratalog produce orders 'two pizzas' --key alice -H source=web
-  stratalog produce orders 'are they there yet?' --key alice --level 4
-  stratalog produce timeouts order-17 --delay 30m --timer-id order-17
-  stratalog produce logs < access.log
-  printf 'alice:tea\nbob:coffee\n' | stratalog produce orders --key-separator :
-  stratalog consume orders --until end -o json | stratalog produce copy --input json"#)]
 pub struct Args {
+    /// The topic, which must exist
     topic: String,
 
     #[command(flatten)]
@@ -41,11 +36,8 @@ pub struct Args {
 ///
 /// All of a record's topics get it or none does. A record that no binding takes is an error.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  stratalog publish events 'order 17' -r order.eu.paid
-  stratalog publish reports -H format=pdf < names.txt
-  stratalog publish events 'order 17' -r order.eu.overdue --delay 30m --timer-id order-17")]
 pub struct Publish {
+    /// The exchange, which must exist
     exchange: String,
 
     #[command(flatten)]
@@ -153,8 +145,7 @@ async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<
         prints: context.output == Format::Json,
         ..Tally::default()
     };
-    let progress = (from_input && !typed && !tally.prints)
-        .then(|| output::spinner("{human_pos} records acknowledged"));
+    let progress = (from_input && !typed && !tally.prints).then(input_progress);
 
     let mut bundles = feed::start(producer, address.placing(), level, args.records);
     while let Some(bundle) = bundles.recv().await {
@@ -170,7 +161,8 @@ async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<
         }
         tally.print()?;
         if let Some(progress) = &progress {
-            progress.set_position(tally.stored);
+            progress.set_message(HumanCount(tally.stored).to_string());
+            progress.set_position(rustix::fs::tell(io::stdin()).unwrap_or(0));
         }
     }
     drop(progress);
@@ -178,6 +170,14 @@ async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<
         output::note(tally.summary());
     }
     Ok(())
+}
+
+/// A file has a length, and so gets a bar.
+fn input_progress() -> ProgressBar {
+    match rustix::fs::fstat(io::stdin()).map_or(0, |input| input.st_size as u64) {
+        0 => output::spinner("{msg} records acknowledged"),
+        bytes => output::bar(bytes, "{msg} records acknowledged, {eta} left"),
+    }
 }
 
 /// The records that are acknowledged, from the first on with no gap.

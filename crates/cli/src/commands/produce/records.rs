@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Once;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use stratalog_api::{NewRecord, v1};
 
 use crate::record_json::Line;
@@ -94,8 +94,11 @@ impl Records {
             ..self.defaults()
         };
         if let Some(separator) = &self.key_separator {
-            let at = memchr::memmem::find(line, separator.as_bytes())
-                .with_context(|| format!("there is no {separator:?} after a key"))?;
+            let Some(at) = memchr::memmem::find(line, separator.as_bytes()) else {
+                let is_blank_line = self.value.is_none() && line.trim_ascii().is_empty();
+                ensure!(is_blank_line, "there is no {separator:?} after a key");
+                return Ok(Parsed::Nothing);
+            };
             // A byte order mark would send the first key to another partition than its equals.
             record.key = Some(without_byte_order_mark(&line[..at]));
             record.value = &line[at + separator.len()..];

@@ -21,13 +21,7 @@ pub const DEFAULT_PEER_LISTEN: &str = "127.0.0.1:7422";
 /// Each flag is also a STRATALOG_* variable and a key in the --config file.
 /// A flag wins over a variable, and a variable over the file.
 #[derive(clap::Parser)]
-#[command(mut_args = with_variable, after_help = "Examples:
-  stratalog serve
-  stratalog serve --config stratalog.toml
-  stratalog serve --node-id 2 --data-dir node-2 --listen 127.0.0.1:7430 \\
-      --peers 1=127.0.0.1:7422,2=127.0.0.1:7432,3=127.0.0.1:7442
-  stratalog serve --node-id 4 --data-dir node-4 --listen 127.0.0.1:7450 \\
-      --peer-listen 127.0.0.1:7452 --join 127.0.0.1:7422")]
+#[command(mut_args = with_variable)]
 pub struct Settings {
     /// A TOML file of settings, such as: data-dir = "/var/lib/stratalog"
     #[arg(long, value_name = "FILE")]
