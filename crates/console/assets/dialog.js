@@ -7,7 +7,7 @@ const TOAST_MS = 6000;
 
 export function toast(text) {
   const element = h("p", text);
-  document.getElementById("toasts").append(element);
+  document.getElementById("toasts").replaceChildren(element);
   setTimeout(() => element.remove(), TOAST_MS);
 }
 

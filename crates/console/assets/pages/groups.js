@@ -124,6 +124,7 @@ function details(visit, name) {
   const partitions = table({
     title: "Partitions",
     search: (row) => `${row.topic} ${row.partition} ${row.consumer}`,
+    sortBy: "Lag",
     columns: [
       { title: "Topic", cell: (row) => link("topics", row.topic), sort: (row) => row.topic },
       { title: "Partition", cell: (row) => row.partition, sort: (row) => row.partition },

@@ -29,7 +29,8 @@ function nodeState(node) {
   return node.removing || node.draining ? badge("warn", node.removing ? "being removed" : "drained") : badge("good", "up");
 }
 
-const topOf = (rows, key) => rows.toSorted((one, other) => (other[key] ?? 0) - (one[key] ?? 0)).slice(0, TOP);
+const most = (key) => (one, other) => (other[key] ?? 0) - (one[key] ?? 0);
+const topOf = (rows, key) => rows.toSorted(most(key)).slice(0, TOP);
 
 export function overview(visit) {
   const [about, status, stats] = [h("span", "\u00a0"), h("div.stack"), h("div.stats")];
@@ -120,7 +121,7 @@ export function overview(visit) {
       grouped.times,
       grouped.lags.map((value) => (groups.length ? value : 0)),
     );
-    busiest.set(topOf(topics, "rate"));
+    busiest.set(topOf(topics.toSorted(most("size")), "rate"));
     behind.set(topOf(groups, "lag"));
   });
   return [
