@@ -7,6 +7,7 @@
 mod batch;
 mod compression;
 mod delay;
+mod duration;
 mod error;
 pub mod limits;
 mod name;
@@ -23,6 +24,7 @@ pub mod v1 {
 
 pub use batch::{Batch, BatchBuilder, NewRecord, RecordView, Records, Traits};
 pub use delay::{DELAY_LEVELS, delay_of_level};
+pub use duration::duration_text;
 pub use error::Error;
 pub use name::{check_name, transaction_id};
 pub use partitioner::{murmur2, partition_for_key};

@@ -3,13 +3,14 @@
 //! Whatever goes through here is safe on a terminal, and a reader that has gone away is [`Closed`]
 //! rather than a failure.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write as _};
 use std::time::Duration;
 
 use anyhow::Result;
 use comfy_table::presets::NOTHING;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub use stratalog_api::duration_text as duration;
 
 use crate::escape;
 
@@ -115,28 +116,6 @@ impl Display for Table {
         }
         formatter.write_str(&table.trim_fmt())
     }
-}
-
-/// `7d`, `1h30m`, `500ms`: as it would be typed.
-pub fn duration(mut ms: u64) -> String {
-    const UNITS: [(&str, u64); 5] = [
-        ("d", 86_400_000),
-        ("h", 3_600_000),
-        ("m", 60_000),
-        ("s", 1_000),
-        ("ms", 1),
-    ];
-    if ms == 0 {
-        return "0s".to_owned();
-    }
-    let mut text = String::new();
-    for (unit, length) in UNITS {
-        if ms >= length {
-            let _ = write!(text, "{}{unit}", ms / length);
-            ms %= length;
-        }
-    }
-    text
 }
 
 /// Unix milliseconds as `2027-01-01T12:00:00.000Z`.

@@ -157,7 +157,7 @@ impl Node {
             let message = format!(
                 "no reply came within {}: the request is in partition {partition} of {topic} at offset \
                  {offset}, and has expired; see that a consumer of {topic} replies",
-                humantime::format_duration(timeout)
+                stratalog_api::duration_text(timeout.as_millis() as u64)
             );
             Error::new(ErrorReason::NoReply, message).outcome_unknown()
         })

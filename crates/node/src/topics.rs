@@ -216,7 +216,7 @@ fn kept_by(topic: &Topic, partitions: &[InspectedLog]) -> Vec<String> {
         return Vec::new();
     }
     if rule.age_ms > 0 {
-        let age = humantime::format_duration(Duration::from_millis(rule.age_ms));
+        let age = stratalog_api::duration_text(rule.age_ms);
         reasons.insert(format!("age: records stay for {age}"));
     }
     for (bounds, pins) in held().filter(|_| rule.waits_for_groups) {
