@@ -1,5 +1,6 @@
 """Stratalog on inputs that are unlike those of the other suites."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -58,6 +59,8 @@ def cold_reader(session: Session) -> Iterator[Reading]:
             paced: Options = {"topic": topic, "rate": PACED_RATE, "records": records}
             paced = {**paced, "untimed": records // 10}
             cluster.evict()
+            # A virtual disk can pause now and then for some seconds after a bulk write.
+            time.sleep(2.5 * session.seconds)
             alone = session.drive("delivery", paced)
             tip = background.submit(session.drive, "delivery", paced)
             before = Usage.of(cluster.nodes).read_bytes
