@@ -39,7 +39,7 @@ fn batch_of(values: impl IntoIterator<Item = Vec<u8>>) -> Batch {
 
 fn any_batch(random: &mut Rng) -> Batch {
     let longest = [10, 300, 20_000, 2 * BLOCK_BYTES][random.usize(..4)];
-    let count = random.usize(1..=(4 * BLOCK_BYTES / longest).min(3_000));
+    let count = random.usize(1..=(12 * BLOCK_BYTES / longest).min(3_000));
     batch_of(
         (0..count).map(|_| match (random.u8(..5), random.usize(..longest)) {
             (0, length) => noise(random, length),
