@@ -24,11 +24,11 @@ PARTS = 4
 SAMPLE_SECONDS = 2
 # By topic: its retention, and how it is written and read.
 LOADS: Mapping[str, tuple[str, Options]] = {
-    "stream": ("1m", {"rate": 10_000, "keys": KEYS, "mode": "ordered"}),
-    "queue": ("consumed", {"rate": 2000, "keys": 1000, "mode": "keyed"}),
-    "timers": ("consumed", {"rate": 200, "delay": "1s", "mode": "shared"}),
-    "transactions": ("consumed", {"rate": 100, "transactional": True, "mode": "shared"}),
-    "routed": ("consumed", {"rate": 200, "exchange": "fan", "mode": "shared"}),
+    "stream": ("1m", {"rate": 10_000, "burst": 100, "keys": KEYS, "mode": "ordered"}),
+    "queue": ("consumed", {"rate": 2000, "burst": 40, "keys": 1000, "mode": "keyed"}),
+    "timers": ("consumed", {"rate": 100, "delay": "1s", "mode": "shared"}),
+    "transactions": ("consumed", {"rate": 50, "transactional": True, "mode": "shared"}),
+    "routed": ("consumed", {"rate": 1000, "burst": 40, "exchange": "fan", "mode": "shared"}),
 }
 
 

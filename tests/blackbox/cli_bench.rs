@@ -92,7 +92,7 @@ fn paced_records_arrive_by_every_way() {
     cluster.cli("exchange bind all paced").ok();
     for flags in [
         "--group a --mode keyed --keys 5",
-        "--rate 5000 --untimed 10",
+        "--rate 5000 --burst 8 --untimed 10",
         "--delay 10ms",
         "--transactional",
         "--exchange all",

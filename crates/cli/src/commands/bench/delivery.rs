@@ -41,6 +41,10 @@ pub struct Paced {
     #[arg(long, value_name = "N", default_value = "1000")]
     rate: NonZeroU64,
 
+    /// Send this many at the same moment, and pause for as much longer
+    #[arg(long, value_name = "N", default_value = "1")]
+    burst: NonZeroU64,
+
     /// Leave the first N records to arrive out of the times, since they wait for connections
     #[arg(long, value_name = "N", default_value = "0")]
     untimed: u64,
@@ -114,7 +118,8 @@ impl Paced {
         let (mut calls, mut tally) = (JoinSet::new(), Tally::default());
         let first_ms = UNIX_EPOCH.elapsed()?.as_millis() as u64 + 10;
         for number in (0..self.records).take_while(|_| !stop.is_cancelled()) {
-            let tick = Duration::from_millis(first_ms + number * 1000 / self.rate);
+            let first_of_burst = number - number % self.burst;
+            let tick = Duration::from_millis(first_ms + first_of_burst * 1000 / self.rate);
             std::thread::sleep(tick.saturating_sub(UNIX_EPOCH.elapsed()?));
             let due = tick + self.delay.unwrap_or_default();
             let record = NewRecord {
