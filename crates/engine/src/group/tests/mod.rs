@@ -11,6 +11,13 @@ use super::*;
 use crate::stored::{GroupMember, GroupTopic, Scan, Scanned, ScannedRun};
 
 const TOPIC: u64 = 7;
+/// The dead-letter topic, and the number that stands for its one partition.
+const LETTERS_TOPIC: u64 = 8;
+const LETTERS: u32 = u32::MAX;
+
+fn log_of(topic: u64, partition: u32) -> u32 {
+    if topic == TOPIC { partition } else { LETTERS }
+}
 
 #[derive(Clone, Copy)]
 struct Record {
@@ -23,6 +30,7 @@ struct Record {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Got {
     tag: u64,
+    lane: LaneId,
     partition: u32,
     offset: u64,
     attempt: u32,
@@ -63,6 +71,7 @@ struct World {
     now: Now,
     /// Each partition's start and records.
     partitions: Vec<(u64, Vec<Record>)>,
+    letters: (u64, Vec<Record>),
     scans: Vec<(ScanTicket, Scan)>,
     /// Each stream's session, and the tag that it has read up to.
     streams: BTreeMap<String, (u64, u64)>,
@@ -98,6 +107,7 @@ impl World {
             bounds,
             now,
             partitions: vec![(0, Vec::new()); partitions],
+            letters: (0, Vec::new()),
             scans: Vec::new(),
             streams: BTreeMap::new(),
             sessions: 0,
@@ -108,7 +118,22 @@ impl World {
         world
     }
 
+    fn log(&self, partition: u32) -> &(u64, Vec<Record>) {
+        (self.partitions.get(partition as usize)).unwrap_or(&self.letters)
+    }
+
     fn show_extents(&mut self) {
+        let letters = Source {
+            topic: LETTERS_TOPIC,
+            partition: 0,
+        };
+        let extent = Extent {
+            end: self.letters.1.len() as u64,
+            ..Extent::default()
+        };
+        if self.group.sources().any(|source| source == letters) {
+            self.group.observe(letters, extent);
+        }
         for (partition, (start, records)) in (0..).zip(&self.partitions) {
             let last_ttl = records.iter().rposition(|record| record.ttl_ms.is_some());
             let ttl_end = last_ttl.map_or(0, |last| last as u64 + 1);
@@ -154,12 +179,9 @@ impl World {
 
     fn answer_scan(&mut self, index: usize) {
         let (ticket, scan) = self.scans.swap_remove(index);
-        let (start, records) = &self.partitions[scan.partition as usize];
-        let mut answer = Scanned {
-            start: *start,
-            ..Scanned::default()
-        };
-        if scan.from >= *start {
+        let (log, mut answer) = (log_of(scan.topic, scan.partition), Scanned::default());
+        answer.start = self.log(log).0;
+        if scan.from >= answer.start {
             answer.to = scan.to;
             self.scanned_records += scan.to - scan.from;
             for offset in scan.from..scan.to {
@@ -167,7 +189,7 @@ impl World {
                     key,
                     time_ms,
                     ttl_ms,
-                } = records[offset as usize];
+                } = self.log(log).1[offset as usize];
                 answer.runs.push(ScannedRun {
                     offset,
                     count: 1,
@@ -187,7 +209,12 @@ impl World {
         let copied = burial.records.iter().map(|(run, _)| run.clone()).collect();
         assert!(self.group.bury(&burial, copied, Vec::new()));
         for (run, death) in burial.records {
-            let partition = burial.source.partition;
+            let partition = log_of(burial.source.topic, burial.source.partition);
+            for offset in run.clone() {
+                let record = self.log(partition).1[offset as usize];
+                let ttl_ms = None;
+                self.letters.1.push(Record { ttl_ms, ..record });
+            }
             self.dead
                 .extend(run.map(|offset| (partition, offset, death.reason, death.attempts)));
         }
@@ -271,10 +298,11 @@ impl World {
     fn got(&self, member: MemberId, tags: Run) -> Vec<Got> {
         let mut got = Vec::new();
         for grant in self.group.grants(member, tags) {
-            let (partition, attempt) = (grant.partition, grant.attempt);
+            let (partition, attempt) = (log_of(grant.topic, grant.partition), grant.attempt);
             let tagged = (grant.tag..).zip(unpack(&grant.offsets).flatten());
             got.extend(tagged.map(|(tag, offset)| Got {
                 tag,
+                lane: grant.lane,
                 partition,
                 offset,
                 attempt,

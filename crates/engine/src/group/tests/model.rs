@@ -1,7 +1,7 @@
 //! Random histories, checked against what consumers were promised.
 //!
 //! Windows are tiny, so that keys are parked, evicted and rescanned all the time, and scans and dead
-//! letters are late.
+//! letters are late. Operators seek, redrive and add partitions meanwhile.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,11 @@ use stratalog_api::v1::GroupMode::{Keyed, Ordered, Shared};
 use stratalog_api::v1::Overflow;
 
 use super::*;
+use crate::stored::RedrivePass;
 
 const STREAMS: [&str; 3] = ["a", "b", "c"];
 const PARTITIONS: usize = 2;
+const MOST_PARTITIONS: usize = 4;
 
 type Identity = (u32, u64);
 
@@ -24,6 +26,12 @@ struct Model {
     done: BTreeSet<Identity>,
     /// Key order is promised until the group has been `shared`.
     keeps_order: bool,
+    /// Where the partitions ended each time that one was added.
+    seals: Vec<Vec<u64>>,
+    /// Where each redrive began among the dead letters, and where the last one ended.
+    redrives: Vec<u64>,
+    /// For partitions that were sought: to where.
+    sought: BTreeMap<u32, u64>,
 }
 
 fn identity(got: &Got) -> Identity {
@@ -37,7 +45,8 @@ impl Model {
 
     fn is_over(&self, (partition, offset): Identity) -> bool {
         self.done.contains(&(partition, offset))
-            || offset < self.world.partitions[partition as usize].0
+            || offset < self.world.log(partition).0
+            || self.sought.get(&partition).is_some_and(|&to| offset < to)
             || self
                 .world
                 .dead
@@ -60,7 +69,9 @@ impl Model {
                     .any(|dead| (dead.0, dead.1) == identity(&got)),
                 "{got:?} is dead"
             );
-            let records = &self.world.partitions[got.partition as usize].1;
+            assert!(self.sought.get(&got.partition) <= Some(&got.offset));
+            self.check_seals(&got);
+            let records = &self.world.log(got.partition).1;
             let record = records[got.offset as usize];
             let expiry = record.ttl_ms.map_or(u64::MAX, |ttl| record.time_ms + ttl);
             assert!(self.world.now.wall_ms < expiry, "{got:?} has expired");
@@ -68,15 +79,17 @@ impl Model {
             let live = self
                 .out
                 .iter()
-                .filter(|(_, _, other)| other.partition == got.partition && self.is_live(other));
+                .filter(|(_, _, other)| other.lane == got.lane && self.is_live(other));
             let mut held_in_order = BTreeSet::new();
             for &(holder, _, other) in live {
                 assert_ne!(other.offset, got.offset, "two leases");
                 assert!(mode != Ordered || holder == name, "two owners");
                 held_in_order.extend((mode == Ordered).then_some(other.offset));
             }
-            let lane = &self.world.group.lanes[&got.partition];
-            for earlier in (0..got.offset).filter(|_| self.keeps_order && record.key != 0) {
+            let lane = &self.world.group.lanes[&got.lane];
+            let mut redrives = self.redrives.iter().filter(|_| got.partition == LETTERS);
+            let first = redrives.rfind(|&&first| first <= got.offset).unwrap_or(&0);
+            for earlier in (*first..got.offset).filter(|_| self.keeps_order && record.key != 0) {
                 let is_behind = records[earlier as usize].key != record.key
                     || self.is_over((got.partition, earlier))
                     || held_in_order.contains(&earlier)
@@ -84,6 +97,64 @@ impl Model {
                 assert!(is_behind, "{got:?} overtakes {earlier}");
             }
             self.out.push((name, mode, got));
+        }
+    }
+
+    /// A seek can reopen records behind others that are open already, so it ends this promise.
+    fn check_seals(&self, got: &Got) {
+        if !self.keeps_order || !self.sought.is_empty() || got.partition == LETTERS {
+            return;
+        }
+        let is_passed = |ends: &&Vec<u64>| ends.get(got.partition as usize) <= Some(&got.offset);
+        for ends in self.seals.iter().filter(is_passed) {
+            for (partition, &end) in (0..).zip(ends) {
+                let is_over = (0..end).all(|offset| self.is_over((partition, offset)));
+                assert!(is_over, "{got:?} passes the seals {ends:?}");
+            }
+        }
+    }
+
+    fn add_partition(&mut self) {
+        let world = &mut self.world;
+        let ends = world.partitions.iter().map(|log| log.1.len() as u64);
+        self.seals.push(ends.collect());
+        world.partitions.push((0, Vec::new()));
+        world.group.set_seals(TOPIC, self.seals.clone());
+        world.group.add_topic(GroupTopic {
+            id: TOPIC,
+            name: "t".into(),
+            starts: vec![0; world.partitions.len()],
+        });
+        world.show_extents();
+    }
+
+    fn seek(&mut self, partition: u32) {
+        let (start, records) = self.world.log(partition);
+        let (to, topic) = (self.random.u64(*start..=records.len() as u64), TOPIC);
+        let target = BTreeMap::from([(Source { topic, partition }, to)]);
+        self.world.group.seek(&target, None, false);
+        let is_sought = |got: &Got| got.partition == partition;
+        let mut held = self.out.iter().filter(|(_, _, got)| self.is_live(got));
+        assert!(!held.any(|(_, _, got)| is_sought(got)));
+        self.out.retain(|(_, _, got)| !is_sought(got));
+        self.done.retain(|done| done.0 != partition);
+        self.world.dead.retain(|dead| dead.0 != partition);
+        self.sought.insert(partition, to);
+    }
+
+    fn redrive(&mut self) {
+        let first = self.redrives[self.redrives.len() - 1];
+        let end = self.world.letters.1.len() as u64;
+        if first < end {
+            let pass = RedrivePass {
+                topic: LETTERS_TOPIC,
+                ends: vec![end],
+                ..RedrivePass::default()
+            };
+            let found = BTreeMap::from([(("t".into(), String::new(), 0), first)]);
+            self.world.group.redrive(pass, &found);
+            self.world.show_extents();
+            self.redrives.push(end);
         }
     }
 
@@ -107,7 +178,7 @@ impl Model {
             _ => request.done.push(got.receipt()),
         }
         let by_position = self.out.iter().filter(|&&(holder, under, earlier)| {
-            (holder, mode, under, earlier.partition) == (name, Ordered, Ordered, got.partition)
+            (holder, mode, under, earlier.lane) == (name, Ordered, Ordered, got.lane)
                 && earlier.tag < got.tag
                 && self.is_live(&earlier)
         });
@@ -120,16 +191,16 @@ impl Model {
             self.done
                 .extend(by_position.into_iter().chain([identity(&got)]));
         } else if verdict > 3 && acked.refused.is_empty() {
-            let is_doomed = self.world.replica.lanes[&got.partition]
-                .marks
-                .get(&got.offset);
+            let lane = self.world.replica.lanes.get(&got.lane);
+            let is_doomed = lane.and_then(|lane| lane.marks.get(&got.offset));
             assert!(self.is_over(identity(&got)) || is_doomed.is_some_and(|mark| mark.doom != 0));
         }
     }
 
-    fn act(&mut self, may_share: bool) {
+    fn act(&mut self, may_share: bool, may_seek: bool) {
         let (world, random) = (&mut self.world, &mut self.random);
-        let (name, partition) = (STREAMS[random.usize(..3)], random.usize(..PARTITIONS));
+        let partitions = world.partitions.len();
+        let (name, partition) = (STREAMS[random.usize(..3)], random.usize(..partitions));
         match random.u32(..200) {
             0..12 => {
                 let keys = [2, 6, 30][random.usize(..3)];
@@ -144,6 +215,7 @@ impl Model {
             20..34 => world.tick(random.u64(..600)),
             34..36 => {
                 world.fail_over();
+                world.group.set_seals(TOPIC, self.seals.clone());
                 world.show_extents();
             }
             36..38 => {
@@ -185,6 +257,9 @@ impl Model {
                 let (index, verdict) = (random.usize(..self.out.len()), random.u32(..8));
                 self.answer(index, verdict);
             }
+            100 if partitions < MOST_PARTITIONS && random.bool() => self.add_partition(),
+            101 if may_seek => self.seek(partition as u32),
+            102 => self.redrive(),
             _ => {
                 let live = (0..self.out.len()).filter(|&index| self.is_live(&self.out[index].2));
                 let live: Vec<_> = live.collect();
@@ -226,17 +301,19 @@ impl Model {
                 }
             }
         }
-        let mut total = 0;
+        let mut total = self.redrives[self.redrives.len() - 1];
+        assert!((0..total).all(|offset| self.is_over((LETTERS, offset))));
         for (partition, (_, records)) in (0..).zip(&self.world.partitions) {
             total += records.len() as u64;
             assert!((0..records.len() as u64).all(|offset| self.is_over((partition, offset))));
         }
         let ledger = &self.world.replica;
-        assert_eq!(ledger.dead_lettered, self.world.dead.len() as u64);
-        assert_eq!(
-            self.done.len() as u64 + ledger.dead_lettered + ledger.lost,
-            total
-        );
+        assert_eq!(ledger.dead_lettered, self.world.letters.1.len() as u64);
+        if self.sought.is_empty() {
+            let ended = self.done.len() as u64 + ledger.dead_lettered + ledger.lost;
+            assert_eq!(ended, total);
+        }
+        assert!(!ledger.lanes.values().any(|lane| lane.is_redrive()));
         assert_eq!((ledger.weight, ledger.leases.live.len()), (0, 0));
     }
 }
@@ -270,8 +347,11 @@ fn run(seed: u64) {
         out: Vec::new(),
         done: BTreeSet::new(),
         keeps_order,
+        seals: Vec::new(),
+        redrives: vec![0],
+        sought: BTreeMap::new(),
     };
-    (0..800).for_each(|_| model.act(may_share));
+    (0..800).for_each(|_| model.act(may_share, seed.is_multiple_of(3)));
     model.drain();
 }
 
