@@ -29,6 +29,7 @@ impl Holding {
         let (records, began) = (outbox.leadership().records().clone(), Instant::now());
         let name = self.node.catalog().name_of(self.log);
         let mut index = Held::new(items.start);
+        index.reserve(items.end - items.start);
         while index.end() < items.end {
             if let Err(error) = load_more(&mut index, &records, items.end).await {
                 tracing::warn!("cannot read {name}: {error}");
@@ -128,20 +129,19 @@ impl Holding {
 
 async fn load_more(index: &mut Held, records: &Records, end: u64) -> Result<(), Error> {
     // Salvage leaves gaps, and has said what they held.
-    let skip_to = |index: &mut Held, offset| {
-        (index.end()..offset).for_each(|_| index.fold(&OutboxItem::default(), 0))
-    };
-    let frames = records.read_headers(Offset(index.end()), LOAD_FRAMES).await;
+    let gap = |offsets: Range<u64>| offsets.map(|_| (OutboxItem::default(), 0));
+    let mut next = index.end();
+    let frames = records.read_headers(Offset(next), LOAD_FRAMES).await;
     let frames = frames.map_err(storage_error)?;
     if frames.is_empty() {
-        skip_to(index, end);
+        index.fold_all(gap(next..end));
     }
-    for frame in frames {
+    index.fold_all(frames.into_iter().flat_map(|frame| {
         let (first, append_time) = (frame.base_offset.0, frame.append_time);
-        skip_to(index, first);
-        for item in items_of(frame).iter().skip((index.end() - first) as usize) {
-            index.fold(item, append_time);
-        }
-    }
+        let from = std::mem::replace(&mut next, frame.end_offset().0);
+        let items = items_of(frame).into_iter();
+        let items = items.skip(from.saturating_sub(first) as usize);
+        gap(from..first).chain(items.map(move |item| (item, append_time)))
+    }));
     Ok(())
 }

@@ -14,6 +14,8 @@ mod tests;
 mod timers;
 mod transactions;
 
+use std::borrow::Borrow;
+
 use stratalog_api::Error;
 use stratalog_api::limits::HELD_IDS;
 use stratalog_api::v1::ErrorReason;
@@ -61,6 +63,12 @@ impl Held {
         }
     }
 
+    /// Makes room for the ids of so many items. A table that grows reads the slot of each of its
+    /// ids, which costs more the more there are.
+    pub fn reserve(&mut self, items: u64) {
+        self.slots.reserve(HELD_IDS.min(items as usize));
+    }
+
     pub fn census(&self) -> Census {
         let open = || self.open.all().values();
         Census {
@@ -88,6 +96,24 @@ impl Held {
     }
 
     pub fn fold(&mut self, item: &OutboxItem, append_time: u64) {
+        self.fold_all([(item, append_time)]);
+    }
+
+    /// Folds items with their append times. Their ids are entered afterwards, in a loop of their
+    /// own: in a large index each one misses the cache, and there the misses overlap.
+    pub fn fold_all(&mut self, items: impl IntoIterator<Item = (impl Borrow<OutboxItem>, u64)>) {
+        let first = self.end();
+        for (item, append_time) in items {
+            self.add(item.borrow(), append_time);
+        }
+        for offset in first..self.end() {
+            if let Some(earlier) = self.slots.name(offset) {
+                self.set(earlier, State::Spent, 0);
+            }
+        }
+    }
+
+    fn add(&mut self, item: &OutboxItem, append_time: u64) {
         let bytes = ITEM_BYTES + item.record_bytes() as u64;
         let (fingerprint, state, bytes) = match &item.role {
             None => (Fingerprint::default(), State::Spent, bytes),
@@ -114,9 +140,6 @@ impl Held {
         self.usage.total += slot.weight();
         if state == State::Spent {
             return;
-        }
-        if let Some(earlier) = self.slots.find(fingerprint) {
-            self.set(earlier, State::Spent, 0);
         }
         self.set(offset, state, item.due_ms);
         if let Some(Role::Transaction(stored)) = &item.role {

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
+use std::mem::replace;
 
 use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
 /// Slots come and go in blocks, so that neither growing nor shrinking copies any.
 const BLOCK_SLOTS: u64 = if cfg!(test) { 4 } else { 2048 };
@@ -141,6 +143,13 @@ impl Slots {
         }
     }
 
+    /// Makes room for this many more ids.
+    pub fn reserve(&mut self, ids: usize) {
+        for table in &mut self.tables {
+            table.reserve(ids / TABLES, |&short| self.window.fingerprint(short).hash());
+        }
+    }
+
     pub fn start(&self) -> u64 {
         self.window.start
     }
@@ -198,7 +207,25 @@ impl Slots {
         window.end - 1
     }
 
-    /// Changes a slot. Its id can be found while it is not spent.
+    /// Makes a slot's id lead to it, unless it is spent. Returns where that id led before.
+    #[inline]
+    pub fn name(&mut self, offset: u64) -> Option<u64> {
+        let (window, short) = (&self.window, offset as u32);
+        let slot = Some(window.get(offset)).filter(|slot| slot.state() != State::Spent)?;
+        let fingerprint = slot.fingerprint();
+        let is_same = |&other: &u32| window.fingerprint(other) == fingerprint;
+        let rehash = |&other: &u32| window.fingerprint(other).hash();
+        match self.tables[fingerprint.table()].entry(fingerprint.hash(), is_same, rehash) {
+            Entry::Occupied(mut known) => Some(window.widen(replace(known.get_mut(), short))),
+            Entry::Vacant(place) => {
+                place.insert(short);
+                self.named += 1;
+                None
+            }
+        }
+    }
+
+    /// Changes a slot. Once it is spent, its id no longer leads to it.
     pub fn set(&mut self, offset: u64, state: State, time_ms: u64) {
         let (block, index) = self.window.place(offset);
         let old = self.window.blocks[block][index];
@@ -207,10 +234,7 @@ impl Slots {
         let (fingerprint, short) = (old.fingerprint(), offset as u32);
         let table = &mut self.tables[fingerprint.table()];
         let rehash = |&short: &u32| self.window.fingerprint(short).hash();
-        if old.state() == State::Spent && state != State::Spent {
-            table.insert_unique(fingerprint.hash(), short, rehash);
-            self.named += 1;
-        } else if state == State::Spent
+        if state == State::Spent
             && let Ok(entry) = table.find_entry(fingerprint.hash(), |&other| other == short)
         {
             entry.remove();
