@@ -12,7 +12,8 @@ use super::keys::NO_KEY;
 use super::lane::Lane;
 use super::ledger::{Change, Progress};
 use super::numbers::{ALL, Run, one, pack, push_run};
-use super::spans::{Gathered, push_span};
+use super::queueing::queue_by_key;
+use super::spans::push_span;
 use super::{Extent, Group, LaneId, Source};
 use crate::stored::{DeadLetterSelector, LaneAdvanced, LeaseEnd, Scan, Scanned};
 
@@ -21,7 +22,7 @@ const KEY_QUEUE: u64 = 1_024;
 /// Without key queues an open record costs a bit, so the window can be this much longer.
 const PLAIN_WINDOWS: u64 = 64;
 /// The most records in one scan.
-const SCAN_RECORDS: u64 = 16_384;
+const SCAN_RECORDS: u64 = 32_768;
 /// A key that has not moved for this long gives up its room in a full window.
 const STUCK_MS: u64 = 200;
 
@@ -39,6 +40,25 @@ pub struct ScanTicket {
     epoch: u64,
     purpose: Purpose,
     from: u64,
+    /// How far scans for this purpose can go.
+    limit: u64,
+}
+
+impl ScanTicket {
+    /// Which lane the scan is for. Each has one at a time.
+    pub fn lane(&self) -> u32 {
+        self.lane
+    }
+
+    /// The scan that a keyed lane is likely to want after `scan`, so that it can begin early.
+    pub fn following(&self, scan: &Scan, answer: &Scanned) -> Option<Scan> {
+        let goes_on = self.purpose == Purpose::Advance && scan.keys && scan.select.is_none();
+        (goes_on && (scan.from + 1..self.limit).contains(&answer.to)).then(|| Scan {
+            from: answer.to,
+            to: self.limit.min(answer.to + (scan.to - scan.from)),
+            ..scan.clone()
+        })
+    }
 }
 
 impl Group {
@@ -267,6 +287,7 @@ impl Group {
                 epoch: lane.epoch,
                 purpose,
                 from,
+                limit,
             },
             scan,
         ))
@@ -344,32 +365,8 @@ impl Group {
         let mut advanced = advance_of(id, progress);
         advanced.cursor = answer.to;
         let (opened, ready) = if is_keyed {
-            let (mut opened, mut ready) = (Gathered::default(), Gathered::default());
             lane.keys.tidy(window as usize);
-            let mut keys = answer.keys.iter().copied();
-            // The key that was last found parked, which is likely to be the next one too.
-            let mut passed = None;
-            for run in &answer.runs {
-                for offset in run.offset..run.offset + u64::from(run.count) {
-                    let key = keys.next().unwrap_or(NO_KEY);
-                    let is_parked = passed == Some(key)
-                        || progress.parked.contains_key(&key)
-                        || advanced.parked.contains_key(&key);
-                    if is_parked {
-                        passed = Some(key);
-                        advanced.behind += 1;
-                    } else if let Some(is_head) = lane.keys.push(key, offset, most) {
-                        opened.push(offset);
-                        if is_head {
-                            ready.push(offset);
-                        }
-                    } else {
-                        advanced.parked.insert(key, offset);
-                        advanced.behind += 1;
-                    }
-                }
-            }
-            (opened.finish(), ready.finish())
+            queue_by_key(&mut lane.keys, progress, answer, most, &mut advanced)
         } else {
             let mut opened = Vec::new();
             for run in &answer.runs {

@@ -1,9 +1,11 @@
 //! The open records of a keyed lane, queued by key. Only the head of a queue may be leased.
 
-use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use stratalog_api::murmur2;
 
 use super::spans::Span;
@@ -99,6 +101,10 @@ impl Slab<Page> {
     }
 }
 
+/// Where a key's queue is, if that is known.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Hint(Option<u32>);
+
 /// What the removal of some records means for their keys.
 #[derive(Default)]
 pub(super) struct Removed {
@@ -111,7 +117,8 @@ pub(super) struct Removed {
 #[derive(Debug, Default)]
 pub(super) struct Keys {
     /// An empty queue stays until [`Keys::tidy`], since its key is likely to come again.
-    queue_of: HashMap<u64, u32>,
+    slots: HashTable<u32>,
+    hasher: RandomState,
     queues: Slab<Queue>,
     /// How many queues are not empty.
     busy: usize,
@@ -134,41 +141,68 @@ impl Keys {
 
     /// Drops the empty queues, if there are more of them than `spare` and than the others.
     pub fn tidy(&mut self, spare: usize) {
-        if self.queue_of.len() - self.busy <= spare.max(self.busy) {
+        if self.slots.len() - self.busy <= spare.max(self.busy) {
             return;
         }
         if self.is_empty() {
             return *self = Self::default();
         }
-        self.queue_of.clear();
+        self.slots.clear();
         self.queues.free.clear();
-        for (slot, queue) in (0..).zip(&self.queues.values) {
-            match queue.len {
+        for slot in 0..self.queues.values.len() as u32 {
+            match self.queues[slot].len {
                 0 => self.queues.free.push(slot),
-                _ => drop(self.queue_of.insert(queue.key, slot)),
+                _ => self.enter(slot),
             }
         }
     }
 
-    /// Queues a record, unless its key has `most` already. Answers whether it is the head.
+    /// Looks a key up ahead of [`Keys::push_to`].
     #[inline(always)]
+    pub fn find(&self, key: u64) -> Hint {
+        Hint(self.slot_of(key))
+    }
+
+    #[inline(always)]
+    fn slot_of(&self, key: u64) -> Option<u32> {
+        let is_its = |&slot: &u32| self.queues[slot].key == key;
+        self.slots.find(self.hasher.hash_one(key), is_its).copied()
+    }
+
+    fn add_queue(&mut self, key: u64) -> u32 {
+        let slot = self.queues.take();
+        self.queues[slot].key = key;
+        self.enter(slot);
+        slot
+    }
+
+    fn enter(&mut self, slot: u32) {
+        let hash_of = |&slot: &u32| self.hasher.hash_one(self.queues[slot].key);
+        self.slots.insert_unique(hash_of(&slot), slot, hash_of);
+    }
+
+    /// Queues a record, unless its key has `most` already. Answers whether it is the head.
     pub fn push(&mut self, key: u64, offset: u64, most: u32) -> Option<bool> {
+        self.push_to(Hint(None), key, offset, most)
+    }
+
+    /// The same, with a hint for this key that was found since the last [`Keys::tidy`].
+    #[inline(always)]
+    pub fn push_to(&mut self, hint: Hint, key: u64, offset: u64, most: u32) -> Option<bool> {
         if key == NO_KEY {
             return Some(true);
         }
-        let queue = match self.queue_of.entry(key) {
-            Entry::Occupied(slot) if self.queues[*slot.get()].len >= most => return None,
-            Entry::Occupied(slot) => *slot.get(),
-            Entry::Vacant(slot) => *slot.insert(self.queues.take()),
+        let queue = match hint.0 {
+            Some(slot) => slot,
+            None => self.slot_of(key).unwrap_or_else(|| self.add_queue(key)),
         };
-        if self.queues[queue].len == 0 {
-            self.busy += 1;
-            self.queues[queue] = Queue {
-                key,
-                tail: NONE,
-                len: 0,
-                moving: true,
-            };
+        match &mut self.queues[queue] {
+            empty @ Queue { len: 0, .. } => {
+                (empty.tail, empty.moving) = (NONE, true);
+                self.busy += 1;
+            }
+            full if full.len >= most => return None,
+            _ => {}
         }
         let first = page_start(offset);
         let page = match self.filling {
@@ -268,7 +302,7 @@ impl Keys {
     }
 
     fn queue(&self, key: u64) -> Option<&Queue> {
-        Some(&self.queues[*self.queue_of.get(&key)?]).filter(|queue| queue.len > 0)
+        Some(&self.queues[self.slot_of(key)?]).filter(|queue| queue.len > 0)
     }
 
     pub fn has(&self, key: u64) -> bool {

@@ -11,6 +11,7 @@ use stratalog_api::v1::DeadReason;
 use super::keys::Keys;
 use super::ledger::{Change, Progress};
 use super::numbers::{ALL, Numbers, Run, one};
+use super::queueing::Sieve;
 use super::spans::Span;
 use super::{Extent, Group, LaneId, MemberId, Source};
 use crate::stored::{LaneKey, LaneOpened, LeaseEnd};
@@ -100,8 +101,9 @@ impl Lane {
         if self.keys.is_empty() {
             return false;
         }
+        let sieve = Sieve::of_parked(progress);
         let removed = self.keys.remove(spans, |key| {
-            if progress.parked.contains_key(&key) {
+            if sieve.may_have(key) && progress.parked.contains_key(&key) {
                 self.starved.insert(key);
             }
         });

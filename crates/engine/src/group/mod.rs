@@ -24,6 +24,7 @@ mod leases;
 mod ledger;
 mod members;
 mod numbers;
+mod queueing;
 mod retry;
 mod seals;
 mod settings;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, Records};
 use stratalog_compress::stored::PLAIN;
-use stratalog_engine::group::{Run, Span};
+use stratalog_engine::group::{Run, Span, key_hash};
 use stratalog_raft::{LogNumber, Offset};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -69,6 +69,24 @@ impl Frame {
         let first = self.offsets.start;
         let start_of = move |offset: u64| starts[(offset - first) as usize] as usize;
         move |run| start_of(run.start)..start_of(run.end)
+    }
+
+    /// Adds the key hashes of some of its records. Since a keyed group will want them in parts, a
+    /// walk over all of them indexes the frame on its way.
+    pub fn hash_keys(&self, part: &Run, keys: &mut Vec<u64>) {
+        keys.reserve((part.end - part.start) as usize);
+        let records = Records::new(self.get(part));
+        if *part != self.offsets || self.starts.get().is_some() {
+            return records.for_each(|record| keys.push(key_hash(record.key())));
+        }
+        let (mut starts, mut end) = (Vec::with_capacity((part.end - part.start) as usize + 1), 0);
+        starts.push(end);
+        for record in records {
+            keys.push(key_hash(record.key()));
+            end += record.raw().len() as u32;
+            starts.push(end);
+        }
+        let _ = self.starts.set(starts);
     }
 
     /// The bytes of the records at some of its offsets.

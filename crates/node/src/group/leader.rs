@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::bounds::Watchlist;
 use super::not_found;
 use super::pins::Pinned;
+use super::scan::EarlyScan;
 use super::shard::Ledgers;
 use crate::outbox::OutboxLead;
 use crate::{Node, deposed};
@@ -65,6 +66,8 @@ pub(super) struct Live {
     pub parcels: Vec<Parcel>,
     pub pinned: Pinned,
     pub scans: usize,
+    /// By lane.
+    pub early_scans: HashMap<u32, EarlyScan>,
     pub is_burying: bool,
     /// Records that `Ack` has settled in this spell, for metrics.
     pub settled: u64,
@@ -145,6 +148,7 @@ impl Leader {
             takers: HashMap::default(),
             parcels: Vec::new(),
             scans: 0,
+            early_scans: HashMap::default(),
             is_burying: false,
             settled: 0,
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use stratalog_api::{Error, Records};
 use stratalog_engine::group::{ScanTicket, Source, key_hash};
 use stratalog_engine::routing::Filter;
@@ -10,6 +11,7 @@ use stratalog_engine::stored::{Scan, Scanned, ScannedRun};
 use stratalog_raft::LogNumber;
 use stratalog_route::retry;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::frames::Reader;
 use super::leader::Leader;
@@ -31,24 +33,60 @@ fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
     )
 }
 
+/// A scan that was begun before its group asked for it.
+pub(super) struct EarlyScan {
+    scan: Scan,
+    answer: AbortOnDropHandle<Result<Scanned, Error>>,
+}
+
+impl EarlyScan {
+    /// Its answer, if that does for `wanted`.
+    async fn answer_to(mut self, wanted: &Scan) -> Option<Scanned> {
+        self.scan.to = self.scan.to.max(wanted.to);
+        match self.scan == *wanted {
+            true => self.answer.await.ok()?.ok(),
+            false => None,
+        }
+    }
+}
+
+async fn scan_beside(node: Node, scan: Scan) -> Result<Scanned, Error> {
+    let beside = || async {
+        let log = log_scanned(&node, &scan)?;
+        match node.machines.get(log) {
+            Some(_) => node.call(node.id, scan.clone()).await,
+            None => node.call_leader(log, scan.clone()).await,
+        }
+    };
+    retry(deadline(), beside).await
+}
+
 impl Leader {
     pub async fn scan(self: Arc<Self>, id: u64, ticket: ScanTicket, scan: Scan) {
-        let node = &self.node;
-        let beside = || async {
-            let log = log_scanned(node, &scan)?;
-            match node.machines.get(log) {
-                Some(_) => node.call(node.id, scan.clone()).await,
-                None => node.call_leader(log, scan.clone()).await,
-            }
+        let early = self.peek(id, |live| live.early_scans.remove(&ticket.lane()));
+        let early = early.ok().flatten().map(|early| early.answer_to(&scan));
+        let answer = match OptionFuture::from(early).await.flatten() {
+            Some(answer) => Ok(answer),
+            None => scan_beside(self.node.clone(), scan.clone()).await,
         };
-        let answer = retry(deadline(), beside).await;
+        // The next stretch is read while the group takes in this one.
+        let following = (answer.as_ref().ok()).and_then(|answer| ticket.following(&scan, answer));
+        let early = following.map(|scan| {
+            let answer = tokio::spawn(scan_beside(self.node.clone(), scan.clone()));
+            let answer = AbortOnDropHandle::new(answer);
+            (ticket.lane(), EarlyScan { scan, answer })
+        });
         if let Err(error) = &answer {
             tracing::debug!("a scan for group {id} failed: {error}");
             sleep(PAUSE).await;
         }
-        let _ = self.step(id, |live| {
-            live.scans -= 1;
-            live.group.scanned(ticket, answer.as_ref().ok());
+        // The task that a worker spawned last waits for that worker, so it must not be the early scan.
+        self.clone().spawn(async move {
+            let _ = self.step(id, |live| {
+                live.scans -= 1;
+                live.early_scans.extend(early);
+                live.group.scanned(ticket, answer.as_ref().ok());
+            });
         });
     }
 }
@@ -59,8 +97,14 @@ impl Call for Scan {
     async fn serve(self, node: Node) -> Result<Scanned, Error> {
         let mut reader = Reader::new(&node, log_scanned(&node, &self)?);
         let (mut runs, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut left_at = None;
         let mut filter = self.filter.as_ref().map(Filter::new);
         let visit = reader.visit(self.from..self.to, true, |frame, part| {
+            // The next scan can have this frame whole, which saves a walk over it.
+            if bytes > 0 && part.end < frame.offsets.end {
+                left_at = Some(part.start);
+                return false;
+            }
             let (records, append_time_ms) = (frame.get(&part), frame.append_time_ms);
             bytes += records.len();
             let mut add = |offset: u64, count: u32, ttl_ms: Option<u64>| {
@@ -78,10 +122,7 @@ impl Call for Scan {
             if self.select.is_none() && filter.is_none() && part.start >= self.ttl_end {
                 add(part.start, (part.end - part.start) as u32, None);
                 if self.keys {
-                    keys.reserve((part.end - part.start) as usize);
-                    for record in Records::new(records) {
-                        keys.push(key_hash(record.key()));
-                    }
+                    frame.hash_keys(&part, &mut keys);
                 }
                 return bytes < SCAN_BYTES;
             }
@@ -103,7 +144,7 @@ impl Call for Scan {
                 ..Scanned::default()
             },
             (to, None) => Scanned {
-                to,
+                to: left_at.unwrap_or(to),
                 start: 0,
                 runs,
                 keys,
