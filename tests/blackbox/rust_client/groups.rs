@@ -263,3 +263,73 @@ async fn a_redrive_takes_what_was_just_rejected_and_retries_keep_it_in_order() {
     timeout(PATIENCE, handling).await.unwrap().unwrap();
     assert_once_in_key_order(finished.take(), RECORDS);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn records_scattered_around_a_stuck_key_come_with_their_own_offsets() {
+    const RECORDS: u32 = 6_000;
+    let cluster = Cluster::start(1);
+    let client = with_topic(&cluster.addresses(), 1).await;
+    let producer = client.producer(TOPIC).await.unwrap();
+    let is_stuck = |number: u32| number.is_multiple_of(3);
+    for number in 0..RECORDS {
+        let key = if is_stuck(number) { 0 } else { number % 999 };
+        let (key, value) = (key.to_be_bytes(), number.to_be_bytes());
+        let record = NewRecord::new(&value).key(&key);
+        producer.enqueue(record).await.unwrap();
+    }
+    producer.flush().await.unwrap();
+
+    let request = subscription("g", GroupMode::Keyed);
+    let (mut consumer, mut numbers) = (client.consumer(request).await.unwrap(), Vec::new());
+    while numbers.len() < RECORDS as usize / 3 * 2 {
+        let delivery = timeout(PATIENCE, consumer.recv()).await.unwrap();
+        let delivery = delivery.unwrap().unwrap();
+        for (index, (offset, record)) in delivery.records().enumerate() {
+            assert_eq!(offset, u64::from(number_of(record.value())));
+            if offset > 0 {
+                numbers.push(offset as u32);
+                consumer.acker().ack(delivery.lease_of(index));
+            }
+        }
+    }
+    numbers.sort();
+    assert!((numbers.into_iter()).eq((0..RECORDS).filter(|&number| !is_stuck(number))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn outputs_in_flight_together_keep_their_order_around_one_that_is_refused() {
+    const RECORDS: u32 = 24;
+    let cluster = Cluster::start(1);
+    let client = with_records(&cluster, RECORDS).await;
+    let output = v1::CreateTopicRequest {
+        name: "out".into(),
+        partitions: 1,
+        ..Default::default()
+    };
+    client.create_topic(output).await.unwrap();
+    let request = subscription("g", GroupMode::Shared);
+    let (mut consumer, mut leases) = (client.consumer(request).await.unwrap(), Vec::new());
+    while leases.len() < RECORDS as usize {
+        let delivery = timeout(PATIENCE, consumer.recv()).await.unwrap();
+        let delivery = delivery.unwrap().unwrap();
+        leases.extend((0..delivery.offsets.len()).map(|index| delivery.lease_of(index)));
+    }
+    let acker = consumer.acker();
+    acker.reject(leases[9], "no");
+    for (number, lease) in (0..).zip(leases) {
+        // Small requests follow large ones, which they would overtake.
+        let value = vec![number; [1 << 20, 1][usize::from(number % 2)]];
+        acker.ack_and_produce(lease, [v1::Write::record("out", NewRecord::new(&value))]);
+    }
+    let refusal = acker.flush().await.unwrap_err();
+    assert_eq!(refusal.reason(), v1::ErrorReason::LeaseLost);
+
+    let mut reader = client.reader("out", ReadOptions::default()).await.unwrap();
+    let mut numbers = Vec::new();
+    while numbers.len() < RECORDS as usize - 1 {
+        let fetched = timeout(PATIENCE, reader.recv()).await.unwrap();
+        let batch = fetched.unwrap().unwrap().batch;
+        numbers.extend(batch.records().map(|record| record.value()[0]));
+    }
+    assert!((numbers.into_iter()).eq((0..RECORDS as u8).filter(|&number| number != 9)));
+}
