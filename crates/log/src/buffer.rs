@@ -8,7 +8,7 @@ use crate::Error;
 use crate::disk::{BLOCK, File};
 
 const SMALL: usize = 128 << 10;
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 const READ_AHEAD: u64 = 2 << 20;
 
 /// A mapping of its own, so it is aligned, and dropping it gives the memory back.
@@ -24,6 +24,10 @@ impl Aligned {
                 .map_err(|cause| Error::Io(format!("cannot allocate {len} bytes: {cause}")))?,
         };
         Ok(&mut self.0.insert(memory)[..len])
+    }
+
+    pub fn all(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
     }
 
     pub fn is_held(&self) -> bool {

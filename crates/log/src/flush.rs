@@ -20,6 +20,9 @@ use crate::writer::{self, Route, Writer};
 use crate::{Error, Frame, LogId, read};
 
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
+/// For this long after a reader needed a segment, a log's bulk writes stay in the page cache, so
+/// that a consumer who is behind does not take the disk from producers.
+const FOLLOWED_FOR: Duration = Duration::from_secs(1);
 
 /// A round takes no further log once it has written this much.
 const ROUND_BYTES: u64 = 2 << 20;
@@ -145,6 +148,7 @@ struct Plan {
     segments: Vec<Segment>,
     /// In bulk, the commit that `frames` end with.
     commit: Option<Commit>,
+    route: Route,
     written: bool,
 }
 
@@ -163,7 +167,14 @@ impl Plan {
             .take_while(|it| bulk && !it.journalled)
             .count();
         let from = contents.segments.len().saturating_sub(unknown.max(1));
+        let is_followed = (live.reader_behind).is_some_and(|at| at.elapsed() < FOLLOWED_FOR);
+        let is_large = contents.unwritten_bytes() >= shared.options.direct_bytes();
         Plan {
+            route: match bulk {
+                false => Route::Lazy,
+                true if is_large && !is_followed => Route::Direct,
+                true => Route::Urgent,
+            },
             frames: unwritten.take(count).cloned().collect(),
             segments: contents.segments.range(from..).cloned().collect(),
             commit,
@@ -190,12 +201,7 @@ impl Plan {
             last.end = read::measure(shared, log, last)?;
             (last.unmeasured, last.journalled) = (false, false);
         }
-        let route = if self.commit.is_some() {
-            Route::Urgent
-        } else {
-            Route::Lazy
-        };
-        writer.append(shared, log, &mut self.segments, &self.frames, route)
+        writer.append(shared, log, &mut self.segments, &self.frames, self.route)
     }
 
     /// Puts the segments, which are synced, in the commit in place of its frames.

@@ -202,6 +202,11 @@ impl Header {
 
     /// Verifies the header at the front of `bytes`, and that the whole frame is there.
     pub fn read(bytes: &[u8]) -> Result<Header, Flaw> {
+        Header::read_front(bytes, bytes.len())
+    }
+
+    /// The same for a frame that has `room`, of which `bytes` is only the front.
+    pub fn read_front(bytes: &[u8], room: usize) -> Result<Header, Flaw> {
         let mut from = bytes.get(..HEADER_LEN).ok_or(Flaw::Short)?;
         let checksum = from.get_u32_le();
         let header = Header {
@@ -223,10 +228,9 @@ impl Header {
             },
             encoding: from.get_u8(),
         };
-        if bytes.len() < header.frame_len() {
-            return Err(Flaw::Short);
-        }
-        if crc32fast::hash(&bytes[4..HEADER_LEN + header.meta_len]) != checksum {
+        let covered = bytes.get(4..HEADER_LEN + header.meta_len);
+        let covered = covered.filter(|_| header.frame_len() <= room);
+        if crc32fast::hash(covered.ok_or(Flaw::Short)?) != checksum {
             return Err(Flaw::Header);
         }
         Ok(header)

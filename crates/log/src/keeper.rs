@@ -44,6 +44,7 @@ pub(crate) fn run(shared: &Shared) {
         if resting {
             shared.shrink_cache(0);
             shared.maps.clear();
+            shared.read_buffers.free_memory();
             shared.journal.lock().free_memory();
         }
     }

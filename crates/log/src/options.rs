@@ -46,6 +46,11 @@ impl Options {
         self.inline_bytes / 8
     }
 
+    /// How large a write in bulk must be to bypass the page cache.
+    pub(crate) fn direct_bytes(&self) -> u64 {
+        self.bulk_bytes.saturating_mul(4)
+    }
+
     /// How many journalled bytes of one log are worth a write to its segment.
     pub(crate) fn write_behind_bytes(&self) -> u64 {
         self.segment_bytes.min(self.bulk_bytes.saturating_mul(2))

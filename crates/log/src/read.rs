@@ -2,21 +2,15 @@
 //! segments and then the tail. Whatever comes from a segment is verified.
 
 use std::cell::Cell;
-
-use bytes::Bytes;
+use std::time::Instant;
 
 use crate::contents::Contents;
-use crate::disk::LogFile;
-use crate::frame::{Flaw, HEADER_LEN, Header};
-use crate::maps::Map;
-use crate::segment::{MARK_SPACING, Mark, Segment};
+use crate::cursor::{Cursor, MAX_WINDOW, SEEK_WINDOW, Stretch};
+use crate::frame::{HEADER_LEN, Header};
+use crate::segment::{Mark, Segment};
 use crate::shared::Shared;
 use crate::slot::{Live, Slot};
 use crate::{Error, Frame, LogId, LogIndex, Offset};
-
-/// How much of a segment is brought in at once while looking for a frame, and at most.
-const SEEK_WINDOW: usize = 16 << 10;
-const MAX_WINDOW: usize = 4 << 20;
 
 /// The first frame that a read wants.
 #[derive(Clone, Copy)]
@@ -34,6 +28,10 @@ impl Seek {
             Seek::Offset(offset) => mark.offset <= offset,
             Seek::Time(time) => mark.time < time,
         }
+    }
+
+    fn is_at(self, mark: &Mark) -> bool {
+        matches!(self, Seek::Offset(offset) if offset == mark.offset)
     }
 
     fn wants(self, header: &Header) -> bool {
@@ -77,7 +75,7 @@ enum Step {
 /// Where a walk goes on.
 enum Source {
     Tail(usize),
-    Segment { number: u64, from: Mark, end: Mark },
+    Segment(Stretch),
 }
 
 impl<'a> Walk<'a> {
@@ -141,11 +139,12 @@ impl<'a> Walk<'a> {
         match tail_start {
             _ if from.index >= self.until => done,
             Some(start) if start <= from.index => Source::Tail(0),
-            _ => Source::Segment {
+            _ => Source::Segment(Stretch {
                 number: segment.number,
                 from,
                 end: segment.end,
-            },
+                direct: segment.direct_credit > 0,
+            }),
         }
     }
 
@@ -162,6 +161,10 @@ impl<'a> Walk<'a> {
 
     /// False if the walk is over.
     fn through_segment(&mut self, cursor: &mut Cursor) -> Result<bool, Error> {
+        if self.query.bodies && self.query.from.is_at(&cursor.at) {
+            // One trip to the disk then brings both the header and the body.
+            cursor.ahead += self.room.min(MAX_WINDOW - 2 * SEEK_WINDOW);
+        }
         while cursor.at.index < cursor.end.index {
             if cursor.at.index >= self.until || (self.room < HEADER_LEN && !self.frames.is_empty())
             {
@@ -177,7 +180,7 @@ impl<'a> Walk<'a> {
                         .min(left.saturating_mul(header.frame_len().max(SEEK_WINDOW)));
                     self.frames.push(cursor.frame(&header, ahead)?);
                 }
-                Step::Take => self.frames.push(cursor.frame_without_body(&header)),
+                Step::Take => self.frames.push(cursor.frame_without_body(&header)?),
                 Step::Stop => return Ok(false),
             }
             cursor.advance(&header);
@@ -203,115 +206,6 @@ fn search_tail(contents: &Contents, seek: Seek) -> Option<usize> {
         }
     }
     found
-}
-
-/// A place in a mapped segment.
-struct Cursor {
-    log: LogId,
-    number: u64,
-    map: Map,
-    at: Mark,
-    end: Mark,
-    /// The map has been brought in from `at` up to here.
-    loaded: usize,
-    last_mark: u64,
-    /// Places worth remembering.
-    learnt: Vec<Mark>,
-}
-
-impl Cursor {
-    fn open(
-        shared: &Shared,
-        log: LogId,
-        number: u64,
-        at: Mark,
-        end: Mark,
-    ) -> Result<Cursor, Error> {
-        shared.note_activity();
-        Ok(Cursor {
-            log,
-            number,
-            map: shared.maps.get(&shared.disk, log, number, end.position)?,
-            at,
-            end,
-            loaded: 0,
-            last_mark: at.position,
-            learnt: Vec::new(),
-        })
-    }
-
-    fn damaged(&self, why: impl std::fmt::Display) -> Error {
-        let name = LogFile::Segment(self.log, self.number).name();
-        let Mark {
-            index, position, ..
-        } = self.at;
-        let detail = format!("frame {index} at byte {position} of {name}: {why}");
-        Error::Damaged {
-            log: self.log,
-            detail,
-        }
-    }
-
-    /// Brings in the next `len` bytes, and if that takes a system call then `ahead` more.
-    fn load(&mut self, len: usize, ahead: usize) -> Result<(), Error> {
-        let (start, limit) = (self.at.position as usize, self.end.position as usize);
-        let needed = limit.min(start + len);
-        if needed <= self.loaded {
-            return Ok(());
-        }
-        let (start, wanted) = (
-            start.max(self.loaded),
-            limit.min(needed + ahead.min(MAX_WINDOW)),
-        );
-        let load = |end: usize| self.map.load(start..end).map(|()| end);
-        self.loaded =
-            load(wanted)
-                .or_else(|_| load(needed))
-                .map_err(|cause| match cause.kind() {
-                    std::io::ErrorKind::OutOfMemory => {
-                        Error::Io(format!("cannot read log {}: {cause}", self.log))
-                    }
-                    _ => self.damaged("the file ends early or the disk cannot read it"),
-                })?;
-        Ok(())
-    }
-
-    fn header(&mut self) -> Result<Header, Error> {
-        let rest = self.at.position as usize..self.end.position as usize;
-        self.load(HEADER_LEN, SEEK_WINDOW)?;
-        self.load(
-            Header::checked_len(&self.map.bytes[rest.clone()]),
-            SEEK_WINDOW,
-        )?;
-        match Header::read(&self.map.bytes[rest]) {
-            Ok(header) if header.id.index == self.at.index => Ok(header),
-            Ok(_) => Err(self.damaged(Flaw::Header)),
-            Err(flaw) => Err(self.damaged(flaw)),
-        }
-    }
-
-    fn frame(&mut self, header: &Header, ahead: usize) -> Result<Frame, Error> {
-        self.load(header.frame_len(), ahead)?;
-        let frame = header.frame(&self.map.bytes, self.at.position as usize);
-        frame.map_err(|flaw| self.damaged(flaw))
-    }
-
-    fn frame_without_body(&self, header: &Header) -> Frame {
-        let frame = header.frame_without_body(&self.map.bytes, self.at.position as usize);
-        // A machine may keep the meta, and a map keeps its file's space.
-        Frame {
-            meta: Bytes::copy_from_slice(&frame.meta),
-            ..frame
-        }
-    }
-
-    fn advance(&mut self, header: &Header) {
-        if self.at.position - self.last_mark >= MARK_SPACING {
-            self.last_mark = self.at.position;
-            self.learnt.push(self.at.at(header));
-        }
-        self.at = self.at.after(header);
-    }
 }
 
 /// Answers from memory, if that is where the answer is.
@@ -349,17 +243,20 @@ fn attempt(
     let mut walk = Walk::new(query, &live, observer);
     let mut seek = query.from;
     while live.epoch == epoch {
-        let (number, from, end) = match walk.locate(&live.contents, seek) {
-            Source::Segment { number, from, end } => (number, from, end),
+        let stretch = match walk.locate(&live.contents, seek) {
+            Source::Segment(stretch) => stretch,
             Source::Tail(at) => {
                 walk.through_tail(&live.contents, at);
                 return Ok(Some(walk.frames));
             }
         };
+        if query.bodies {
+            live.reader_behind = Some(Instant::now());
+        }
         drop(live);
-        let walked = Cursor::open(shared, slot.log, number, from, end)
-            .and_then(|mut cursor| Ok((walk.through_segment(&mut cursor)?, cursor.learnt)));
-        let (more, learnt) = match walked {
+        let walked = Cursor::open(shared, slot.log, stretch)
+            .and_then(|mut cursor| Ok((walk.through_segment(&mut cursor)?, cursor.close())));
+        let (more, findings) = match walked {
             Err(damage @ Error::Damaged { .. })
                 if !shared.report_damage(slot, &damage, |live| live.epoch == epoch) =>
             {
@@ -367,20 +264,20 @@ fn attempt(
             }
             // What precedes the damage is sound, and the next read meets the error.
             Err(Error::Damaged { .. }) if query.bodies && !walk.frames.is_empty() => {
-                (false, Vec::new())
+                (false, Default::default())
             }
             walked => walked?,
         };
         live = slot.live.lock();
-        if let Some(segment) = live.contents.segment_mut(number) {
-            learnt.into_iter().for_each(|mark| segment.learn(mark));
+        if let Some(segment) = live.contents.segment_mut(stretch.number) {
+            findings.add_to(segment);
         }
         if !more {
             return Ok((live.epoch == epoch).then_some(walk.frames));
         }
         // The segment may have grown meanwhile, and the walk must not repeat a frame.
-        seek = Seek::Index(end.index);
-        walk.lowest = walk.lowest.max(end.index);
+        seek = Seek::Index(stretch.end.index);
+        walk.lowest = walk.lowest.max(stretch.end.index);
     }
     Ok(None)
 }
@@ -441,8 +338,13 @@ pub(crate) fn offset_keeping(
 
 /// Finds where a truncated segment's last frame ends.
 pub(crate) fn measure(shared: &Shared, log: LogId, segment: &Segment) -> Result<Mark, Error> {
-    let from = segment.marks[segment.marks.len() - 1];
-    let mut cursor = Cursor::open(shared, log, segment.number, from, segment.end)?;
+    let stretch = Stretch {
+        number: segment.number,
+        from: segment.marks[segment.marks.len() - 1],
+        end: segment.end,
+        direct: false,
+    };
+    let mut cursor = Cursor::open(shared, log, stretch)?;
     while cursor.at.index < segment.end.index {
         let header = cursor.header()?;
         cursor.advance(&header);

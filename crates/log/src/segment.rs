@@ -4,6 +4,8 @@
 //! change and the file never shrinks: a truncation only seals the segment at an earlier frame, and
 //! later frames go to a new file. So any part of a segment may be mapped.
 
+use bytes::Bytes;
+
 use crate::codec::{FileHeader, fields};
 use crate::frame::Header;
 use crate::{EntryId, LogId, LogIndex, Offset};
@@ -73,6 +75,12 @@ pub(crate) struct Segment {
     pub synced: u64,
     /// Whether replaying the journal would find the segment as it is now.
     pub journalled: bool,
+    /// How many more bytes are read past the page cache, having been written so. Once that is
+    /// spent the segment has several readers, and is worth caching.
+    pub direct_credit: u64,
+    /// After a direct write, what the last block holds. Later writes are then direct too, since
+    /// the page cache may not be trusted with a block that was written behind its back.
+    pub last_block: Option<Bytes>,
 }
 
 fields!(
@@ -212,6 +220,7 @@ impl Segment {
         Segment {
             marks,
             terms,
+            last_block: None,
             ..*self
         }
     }

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::chores::Chore;
+use crate::direct::ReadBuffers;
 use crate::disk::Disk;
 use crate::flush::Behind;
 use crate::journal::Journal;
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     pub disk: Disk,
     pub space: Space,
     pub maps: Maps,
+    pub read_buffers: ReadBuffers,
     pub journal: Mutex<Journal>,
     pub slots: Mutex<HashMap<LogId, Arc<Slot>>>,
     pub next_sequence: AtomicU64,

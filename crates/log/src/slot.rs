@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -78,6 +79,8 @@ pub(crate) struct Live {
     pub committed_end: LogIndex,
     /// Rises whenever frames are dropped, so that a reader can tell.
     pub epoch: u64,
+    /// When a reader last wanted frames that were no longer in memory.
+    pub reader_behind: Option<Instant>,
     pub deleted: bool,
     /// While a deletion is under way, the later calls that asked for it.
     pub also_deleting: Option<Vec<Done>>,

@@ -117,6 +117,7 @@ impl Store {
             options,
             disk,
             maps: Default::default(),
+            read_buffers: Default::default(),
             journal: Mutex::new(journal),
             slots: Mutex::new(slots.collect()),
             next_sequence: recovered.next_sequence.into(),

@@ -1,5 +1,7 @@
 //! Writes frames to segment files, and syncs them.
 
+use bytes::Bytes;
+
 use crate::buffer::Aligned;
 use crate::contents::bytes_of;
 use crate::disk::{Access, BLOCK, File, LOGS_DIR, LogFile};
@@ -12,6 +14,8 @@ use crate::{Error, Frame, LogId};
 const CHUNK: usize = 4 << 20;
 /// A body of this size goes to the page cache without a stop in the buffer.
 const WORTH_A_CALL: usize = 64 << 10;
+/// How often bytes that were written past the page cache are read so too. A reader overlaps itself.
+const DIRECT_READINGS: u64 = 2;
 
 /// How frames reach the disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +89,7 @@ impl Writer {
         };
         let access = Access {
             write: true,
-            direct: route == Route::Direct,
+            direct: route == Route::Direct || segment.last_block.is_some(),
         };
         let new = segment.terms.is_empty();
         let file = match new {
@@ -95,6 +99,7 @@ impl Writer {
                 .open(&name, access)?
                 .ok_or_else(|| damaged("is missing"))?,
         };
+        let start = segment.end.position;
         let mut out = Output {
             file: &file,
             buffer: self
@@ -113,10 +118,11 @@ impl Writer {
                 // Direct I/O writes whole blocks, so the last one is written again as it is.
                 out.filled = out.position as usize % BLOCK;
                 out.position -= out.filled as u64;
-                file.read(
-                    out.position,
-                    &mut out.buffer[..out.filled.next_multiple_of(BLOCK)],
-                )?;
+                let block = &mut out.buffer[..out.filled.next_multiple_of(BLOCK)];
+                match &segment.last_block {
+                    Some(known) => block[..known.len()].copy_from_slice(known),
+                    None => _ = file.read(out.position, block)?,
+                }
             }
         }
         while segment.takes_more(shared.options.segment_bytes)
@@ -131,11 +137,15 @@ impl Writer {
             segment.push(&Header::of(frame));
         }
         if access.direct {
+            let last_block = &out.buffer[out.filled - out.filled % BLOCK..out.filled];
+            segment.last_block = (segment.takes_more(shared.options.segment_bytes))
+                .then(|| Bytes::copy_from_slice(last_block));
+            segment.direct_credit += DIRECT_READINGS * (segment.end.position - start);
             let padding = out.filled.next_multiple_of(BLOCK) - out.filled;
             out.put(&[0; BLOCK][..padding])?;
         }
         out.write()?;
-        if route == Route::Urgent {
+        if route == Route::Urgent && !access.direct {
             file.start_writeback();
         }
         Ok(())
