@@ -6,7 +6,7 @@ use stratalog_api::v1::*;
 use tonic::{Request, Status};
 
 use crate::replies::streamed;
-use crate::{Front, Reply, call, open};
+use crate::{Front, Reply, call, open, pieces};
 
 #[tonic::async_trait]
 impl GroupService for Front {
@@ -20,7 +20,7 @@ impl GroupService for Front {
         let (caller, requests) = open(request);
         let (request, _cost) = requests.only().await?;
         let replies = caller.subscribe(request, self.clone().stopped()).await?;
-        Ok(streamed(replies))
+        Ok(streamed(replies, pieces::of_deliveries))
     }
 
     async fn ack(&self, request: Request<AckRequest>) -> Reply<AckResponse> {

@@ -9,6 +9,7 @@ mod gate;
 mod groups;
 mod listen;
 mod memory;
+mod pieces;
 mod records;
 mod replies;
 mod requests;

@@ -4,13 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{BufMut, Bytes};
-use futures_util::StreamExt;
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use http_body::Frame;
-use prost::Message;
 use stratalog_api::Error;
-use stratalog_compress::wire::{Codec, ENCODING, HEADER_BYTES};
+use stratalog_compress::wire::{Codec, ENCODING};
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap};
 use tonic::{Response, Status};
@@ -20,18 +19,20 @@ use crate::memory::{Account, Charge};
 
 /// Streams `replies` until their first error, each from a buffer of its own. tonic's encoder would keep
 /// its largest for as long as the stream lasts, which is a megabyte for each consumer that has gone idle.
-pub fn streamed<T: Message + 'static>(
+pub fn streamed<T: Send + 'static>(
     replies: BoxStream<'static, Result<T, Error>>,
+    pieces: fn(T) -> Vec<Bytes>,
 ) -> Response<stream::Empty<Result<T, Status>>> {
     let mut response = Response::new(stream::empty());
-    let body = Body::new(Encoded(Some(replies)));
+    let pieces = replies.map_ok(move |reply| stream::iter(pieces(reply)).map(Ok));
+    let body = Body::new(Encoded(Some(pieces.try_flatten().boxed())));
     response.extensions_mut().insert(Handover::new(body));
     response
 }
 
-struct Encoded<T>(Option<BoxStream<'static, Result<T, Error>>>);
+struct Encoded(Option<BoxStream<'static, Result<Bytes, Error>>>);
 
-impl<T: Message> http_body::Body for Encoded<T> {
+impl http_body::Body for Encoded {
     type Data = Bytes;
     type Error = Status;
 
@@ -43,14 +44,7 @@ impl<T: Message> http_body::Body for Encoded<T> {
             return Poll::Ready(None);
         };
         let status = match ready!(replies.poll_next_unpin(context)) {
-            Some(Ok(reply)) => {
-                let length = reply.encoded_len();
-                let mut bytes = Vec::with_capacity(HEADER_BYTES + length);
-                bytes.put_u8(0);
-                bytes.put_u32(length as u32);
-                reply.encode(&mut bytes).expect("a vector has room");
-                return Poll::Ready(Some(Ok(Frame::data(bytes.into()))));
-            }
+            Some(Ok(piece)) => return Poll::Ready(Some(Ok(Frame::data(piece)))),
             Some(Err(error)) => error.into(),
             None => Status::ok(""),
         };
@@ -70,8 +64,8 @@ pub fn charged(
 ) -> http::Response<Charged> {
     let (mut parts, body) = response.into_parts();
     let (body, weight) = match Handover::take_from(&mut parts.extensions) {
-        // Behind each reply that HTTP/2 holds, about one more has been read and waits.
-        Some(streamed) => (streamed, 2),
+        // Behind each reply that HTTP/2 holds, about two more have been read and wait.
+        Some(streamed) => (streamed, 3),
         None => (body, 1),
     };
     let (body, weight) = match codec {

@@ -6,7 +6,7 @@ use stratalog_api::v1::*;
 use tonic::{Request, Status};
 
 use crate::replies::streamed;
-use crate::{Front, Reply, call, open};
+use crate::{Front, Reply, call, open, pieces};
 
 #[tonic::async_trait]
 impl TransactionService for Front {
@@ -31,7 +31,7 @@ impl TransactionService for Front {
         let (caller, requests) = open(request);
         let (request, _cost) = requests.only().await?;
         let checks = caller.watch_checks(request, self.clone().stopped()).await?;
-        Ok(streamed(checks))
+        Ok(streamed(checks, pieces::of_message))
     }
 
     async fn list_transactions(

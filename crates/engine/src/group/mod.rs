@@ -49,7 +49,7 @@ pub use ledger::Ledger;
 pub use members::Standing;
 pub use numbers::push_run;
 pub use retry::{Burial, Doomed};
-pub use settings::{check_group_name, check_settings, in_force};
+pub use settings::{check_group_name, check_settings, in_force, is_positional};
 pub use settle::Acked;
 pub use spans::{Run, Span, pack, push_span, unpack, unpack_spans};
 

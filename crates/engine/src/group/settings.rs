@@ -99,6 +99,6 @@ pub fn in_force(name: &str, set: &GroupSettings) -> GroupSettings {
 }
 
 /// Whether a consumer holds whole partitions in this mode.
-pub(super) fn is_positional(mode: GroupMode) -> bool {
+pub fn is_positional(mode: GroupMode) -> bool {
     matches!(mode, GroupMode::Ordered | GroupMode::Broadcast)
 }

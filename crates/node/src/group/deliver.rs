@@ -6,7 +6,7 @@ use std::time::Duration;
 use stratalog_api::v1::{self, Delivery, ErrorReason, Receipt};
 use stratalog_api::{BatchBuilder, Error, Records, limits};
 use stratalog_engine::catalog::Catalog;
-use stratalog_engine::group::{Origin, Source, Span, unpack, unpack_spans};
+use stratalog_engine::group::{Origin, Source, Span, is_positional, unpack, unpack_spans};
 use stratalog_engine::stored::Grant;
 use stratalog_route::retry;
 use tokio::time::Instant;
@@ -162,6 +162,7 @@ impl Unsent {
             partition: grant.partition,
         };
         let mut reader = Reader::new(&self.node, log_of(catalog, source)?);
+        reader.is_in_order = is_positional(grant.mode());
         reader.record_bytes = self.record_bytes.unwrap_or(reader.record_bytes);
         Ok(reader)
     }

@@ -25,6 +25,8 @@ const CACHE_BYTES: usize = 64 << 20;
 /// What a cached frame takes beside its records.
 const FRAME_OVERHEAD: usize = 256;
 pub(super) const READ_BYTES: usize = 1 << 20;
+/// Reads grow to this for a consumer that keeps taking them, since each one waits for the disk.
+const LONG_READ_BYTES: usize = 13 << 18;
 
 /// Consecutive records that were stored together.
 pub(super) struct Frame {
@@ -157,6 +159,14 @@ impl FrameCache {
         }
     }
 
+    fn remove(&self, log: LogNumber, frame: &Frame) {
+        let (cached, key) = (&mut *self.0.lock(), (log, frame.offsets.start));
+        if let Some(at) = cached.order.iter().rposition(|known| *known == key) {
+            cached.order.remove(at);
+            cached.weight -= cached.frames.remove(&key).map_or(0, |old| old.weight());
+        }
+    }
+
     /// Lets go of the frames, whose segments may have been deleted.
     pub fn clear(&self) {
         *self.0.lock() = Cached::default();
@@ -179,8 +189,17 @@ pub(super) struct Reader {
     ahead: VecDeque<Arc<Frame>>,
     /// A guess at the size of a record, so as not to verify frames that nobody wants.
     pub record_bytes: usize,
-    /// The first read, if it was started early, and its size.
-    early: Option<(AbortOnDropHandle<Frames>, usize)>,
+    /// Its group takes each record once and in order, so the next read can start early.
+    pub is_in_order: bool,
+    most_bytes: usize,
+    early: Option<Early>,
+}
+
+/// A read that was started before it is needed.
+struct Early {
+    from: u64,
+    bytes: usize,
+    reading: AbortOnDropHandle<Frames>,
 }
 
 type Frames = Result<VecDeque<Arc<Frame>>, Error>;
@@ -192,73 +211,56 @@ impl Reader {
             log,
             ahead: VecDeque::new(),
             record_bytes: 64,
+            is_in_order: false,
+            most_bytes: READ_BYTES,
             early: None,
         }
     }
 
-    /// Starts reading what the first `find` will want, while its caller works on other logs.
+    /// Starts reading what the next `find` will want, while its caller does other work.
     pub fn start_early(&mut self, wanted: &Run) {
         if self.node.frames.get(self.log, wanted.start).is_none() {
             let bytes = self.bytes_for(wanted);
             let reading = tokio::spawn(read(self.node.clone(), self.log, wanted.start, bytes));
-            self.early = Some((AbortOnDropHandle::new(reading), bytes));
+            self.early = Some(Early {
+                from: wanted.start,
+                bytes,
+                reading: AbortOnDropHandle::new(reading),
+            });
         }
     }
 
     pub fn early_bytes(&self) -> usize {
-        self.early.as_ref().map_or(0, |(_, bytes)| *bytes)
+        self.early.as_ref().map_or(0, |early| early.bytes)
     }
 
     fn bytes_for(&self, wanted: &Run) -> usize {
         let count = (wanted.end - wanted.start) as usize;
         // A quarter more, for frame headers and uneven records.
-        (count.saturating_mul(self.record_bytes + self.record_bytes / 4)).min(READ_BYTES)
+        (count.saturating_mul(self.record_bytes + self.record_bytes / 4)).min(self.most_bytes)
     }
 
     /// What is at the start of `wanted`, which is committed. If `is_shared`, others will want it too.
     pub async fn find(&mut self, wanted: &Run, is_shared: bool) -> Result<Found, Error> {
-        let early = self.early.take();
-        while self
-            .ahead
-            .front()
-            .is_some_and(|frame| frame.offsets.end <= wanted.start)
-        {
-            self.ahead.pop_front();
-        }
+        while (self.ahead.pop_front_if(|it| it.offsets.end <= wanted.start)).is_some() {}
         if self.ahead.is_empty() {
-            self.ahead
-                .extend(self.node.frames.get(self.log, wanted.start));
-        }
-        if self.ahead.is_empty() {
-            let early = OptionFuture::from(early.map(|(reading, _)| reading)).await;
-            let read = match early {
-                Some(Ok(Ok(frames))) => Ok(frames),
-                _ => {
-                    read(
-                        self.node.clone(),
-                        self.log,
-                        wanted.start,
-                        self.bytes_for(wanted),
-                    )
-                    .await
-                }
-            };
-            let frames = match read {
-                Ok(frames) => frames,
-                Err(error) => match error.nearest() {
-                    Some(start) if start.offset > wanted.start => {
-                        return Ok(Found::Deleted(start.offset));
+            let early = self.early.take().filter(|early| early.from == wanted.start);
+            self.ahead = match self.cached(wanted) {
+                Some(frame) => [frame].into(),
+                None => match self.read(wanted, early, is_shared).await {
+                    Ok(frames) => frames,
+                    Err(error) => {
+                        let start = error.nearest().filter(|it| it.offset > wanted.start);
+                        return start.map(|it| Found::Deleted(it.offset)).ok_or(error);
                     }
-                    _ => return Err(error),
                 },
             };
-            for frame in &frames {
-                if is_shared || frame.offsets.start < wanted.start || frame.offsets.end > wanted.end
-                {
-                    self.node.frames.insert(self.log, frame);
-                }
+            self.note_record_bytes();
+            let read_to = self.ahead.back().map_or(wanted.end, |it| it.offsets.end);
+            if self.is_in_order && read_to < wanted.end {
+                self.most_bytes = LONG_READ_BYTES.min(self.most_bytes + READ_BYTES / 2);
+                self.start_early(&(read_to..wanted.end));
             }
-            self.ahead = frames;
         }
         let Some(frame) = self.ahead.front() else {
             return Err(Error::new(
@@ -266,12 +268,44 @@ impl Reader {
                 "no replica has these records yet",
             ));
         };
-        self.record_bytes =
-            frame.bytes.len() / (frame.offsets.end - frame.offsets.start).max(1) as usize;
         Ok(match frame.offsets.start > wanted.start {
             true => Found::Gap(frame.offsets.start),
             false => Found::Frame(frame.clone()),
         })
+    }
+
+    fn note_record_bytes(&mut self) {
+        if let Some(frame) = self.ahead.back() {
+            let count = frame.offsets.end - frame.offsets.start;
+            self.record_bytes = frame.bytes.len() / count.max(1) as usize;
+        }
+    }
+
+    fn cached(&self, wanted: &Run) -> Option<Arc<Frame>> {
+        let frame = self.node.frames.get(self.log, wanted.start)?;
+        if self.is_in_order && self.finishes(&frame, wanted) {
+            self.node.frames.remove(self.log, &frame);
+        }
+        Some(frame)
+    }
+
+    /// Whether the group will have no more use for `frame`.
+    fn finishes(&self, frame: &Frame, wanted: &Run) -> bool {
+        frame.offsets.end <= wanted.end && (self.is_in_order || frame.offsets.start >= wanted.start)
+    }
+
+    async fn read(&self, wanted: &Run, early: Option<Early>, is_shared: bool) -> Frames {
+        let bytes = self.bytes_for(wanted);
+        let frames = match OptionFuture::from(early.map(|early| early.reading)).await {
+            Some(Ok(Ok(frames))) => frames,
+            _ => read(self.node.clone(), self.log, wanted.start, bytes).await?,
+        };
+        for frame in &frames {
+            if is_shared || !self.finishes(frame, wanted) {
+                self.node.frames.insert(self.log, frame);
+            }
+        }
+        Ok(frames)
     }
 
     /// Shows `visit` each frame's part of `run`, until it answers false or the records turn out to be

@@ -17,7 +17,8 @@ use super::deliver::{Unsent, check_consumer};
 use crate::wire::{CloseStream, Granted, PollLeases};
 use crate::{Node, deadline};
 
-const REPLY_BYTES: usize = 1 << 20;
+/// Enough for a producer's usual largest batch, which takes a walk over its records to cut.
+const REPLY_BYTES: usize = 5 << 18;
 /// How many answers of the leader may wait to be read.
 const GRANTS_AHEAD: usize = 16_384;
 /// How long a stream waits for its group to have a leader again.
