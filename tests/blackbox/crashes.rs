@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::Value;
-use stratalog_tests::{Cluster, Disk, Node, Signal, did_not_run};
+use stratalog_tests::{Cluster, Disk, Node, Process, Signal, did_not_run};
 
 #[test]
 fn kill_9_of_one_node() {
@@ -36,6 +36,20 @@ fn power_loss_right_after_the_first_record() {
     });
 }
 
+/// Bursts of large records go straight to their segments, and the small ones between to the journal.
+#[test]
+fn power_loss_amid_bulk_writes() {
+    on_a_disk(1, |mut cluster, cut_power| {
+        cluster.cli("topic create stream --partitions 2").ok();
+        let producer = stream_numbers(&cluster, |number| match number % 100 {
+            50..60 => 400_000,
+            _ => 0,
+        });
+        cut_power(&mut cluster);
+        assert_stream_survived(&mut cluster, producer);
+    });
+}
+
 /// Runs `test` with a running cluster whose nodes share a disk, and the way to cut its power.
 fn on_a_disk(size: u32, test: impl FnOnce(Cluster, &dyn Fn(&mut Cluster))) {
     let disk = match Disk::new(4 << 30) {
@@ -58,21 +72,7 @@ fn assert_survives(mut cluster: Cluster, crash: impl Fn(&mut Cluster)) {
         cluster.cli(&format!("topic create {topic}")).ok();
     }
     cluster.cli("produce jobs").stdin(numbers(0..100)).ok();
-    let mut producer = cluster
-        .cli("produce stream --key-separator : -o json")
-        .spawn();
-    let mut input = producer.take_stdin();
-    std::thread::spawn(move || {
-        for number in 0..200_000 {
-            if writeln!(input, "key-{}:{number}", number % 16).is_err() {
-                return;
-            }
-            if number % 10 == 0 {
-                std::thread::sleep(std::time::Duration::from_millis(5));
-            }
-        }
-    });
-    producer.wait_for_stdout("acknowledgements", |printed| printed.lines().count() > 500);
+    let producer = stream_numbers(&cluster, |_| 0);
 
     // At the crash the first of these have arrived, the second are falling due, and the third wait.
     cluster
@@ -93,11 +93,7 @@ fn assert_survives(mut cluster: Cluster, crash: impl Fn(&mut Cluster)) {
         numbers(0..60)
     );
     crash(&mut cluster);
-    let printed = String::from_utf8(producer.stop(Signal::KILL).stdout).unwrap();
-    cluster.start_all();
-
-    let stored = cluster.cli("consume stream --until end").json_lines();
-    assert_each_is_there_once(&printed, &stored);
+    assert_stream_survived(&mut cluster, producer);
     assert_eq!(
         cluster.cli("consume jobs -g workers --until end").ok(),
         numbers(60..100)
@@ -111,6 +107,36 @@ fn assert_survives(mut cluster: Cluster, crash: impl Fn(&mut Cluster)) {
     assert_eq!(arrived, Vec::from_iter(0..152));
 }
 
+/// Starts producing numbers, each followed by so many spaces, and waits until some are stored.
+fn stream_numbers(cluster: &Cluster, padding: fn(usize) -> usize) -> Process {
+    let mut producer = cluster
+        .cli("produce stream --key-separator : -o json")
+        .spawn();
+    let mut input = producer.take_stdin();
+    std::thread::spawn(move || {
+        for number in 0..200_000 {
+            let padding = " ".repeat(padding(number));
+            if writeln!(input, "key-{}:{number}{padding}", number % 16).is_err() {
+                return;
+            }
+            if number % 10 == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+        }
+    });
+    producer.wait_for_stdout("acknowledgements", |printed| printed.lines().count() > 500);
+    producer
+}
+
+/// Starts the crashed cluster again.
+fn assert_stream_survived(cluster: &mut Cluster, producer: Process) {
+    let printed = String::from_utf8(producer.stop(Signal::KILL).stdout).unwrap();
+    cluster.start_all();
+
+    let stored = cluster.cli("consume stream --until end").json_lines();
+    assert_each_is_there_once(&printed, &stored);
+}
+
 fn numbers(range: std::ops::Range<u32>) -> String {
     range.map(|number| format!("{number}\n")).collect()
 }
@@ -120,7 +146,12 @@ fn assert_each_is_there_once(acknowledged: &str, stored: &[Value]) {
     let mut by_value = std::collections::HashMap::new();
     let mut next_of_key: [usize; 16] = std::array::from_fn(|key| key);
     for record in stored {
-        let value: usize = record["value"].as_str().unwrap().parse().unwrap();
+        let value: usize = record["value"]
+            .as_str()
+            .unwrap()
+            .trim_end()
+            .parse()
+            .unwrap();
         assert_eq!(
             value,
             next_of_key[value % 16],

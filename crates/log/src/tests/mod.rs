@@ -2,6 +2,7 @@
 
 mod api;
 mod damage;
+mod direct;
 mod full_disk;
 mod model;
 mod power;
