@@ -16,7 +16,7 @@ mod parcel;
 mod relay;
 mod routes;
 
-pub use held::{Census, DueKey, Held, OpenTransaction};
+pub use held::{Census, DueKey, Held, Loading, OpenTransaction};
 pub use item::{into_frames, pack, unpack};
 pub use ledger::Ledger;
 pub use relay::{Answer, Append, CatalogBehind, Relay, Split, Ticket, TopicStatus, Topics};

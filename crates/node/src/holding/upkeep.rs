@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
-use stratalog_engine::outbox::{Held, into_frames};
+use stratalog_engine::outbox::{Loading, into_frames};
 use stratalog_engine::stored::OutboxItem;
 use stratalog_raft::{Offset, Records};
 use tokio::sync::Notify;
@@ -28,20 +28,22 @@ impl Holding {
     pub(super) async fn keep_up(&self, outbox: OutboxLead, items: Range<u64>) {
         let (records, began) = (outbox.leadership().records().clone(), Instant::now());
         let name = self.node.catalog().name_of(self.log);
-        let mut index = Held::new(items.start);
-        index.reserve(items.end - items.start);
+        let mut index = Loading::new(items.start, items.end);
         while index.end() < items.end {
             if let Err(error) = load_more(&mut index, &records, items.end).await {
                 tracing::warn!("cannot read {name}: {error}");
                 sleep(PAUSE).await;
             }
         }
+        while index.build_table() {
+            tokio::task::yield_now().await;
+        }
         if began.elapsed() >= Duration::from_millis(100) {
             let count = items.end - items.start;
             tracing::info!("indexed {count} items of {name} in {:.2?}", began.elapsed());
         }
         let changed = Arc::new(Notify::new());
-        self.open(outbox, index, changed.clone());
+        self.open(outbox, index.finish(), changed.clone());
         // Either fails only when the leadership ends.
         let _ = tokio::try_join!(self.fire(&changed), self.compact(&changed, &records));
     }
@@ -127,21 +129,22 @@ impl Holding {
     }
 }
 
-async fn load_more(index: &mut Held, records: &Records, end: u64) -> Result<(), Error> {
+async fn load_more(index: &mut Loading, records: &Records, end: u64) -> Result<(), Error> {
     // Salvage leaves gaps, and has said what they held.
-    let gap = |offsets: Range<u64>| offsets.map(|_| (OutboxItem::default(), 0));
-    let mut next = index.end();
-    let frames = records.read_headers(Offset(next), LOAD_FRAMES).await;
+    let skip_to = |index: &mut Loading, offset| {
+        (index.end()..offset).for_each(|_| index.fold(&OutboxItem::default(), 0))
+    };
+    let frames = records.read_headers(Offset(index.end()), LOAD_FRAMES).await;
     let frames = frames.map_err(storage_error)?;
     if frames.is_empty() {
-        index.fold_all(gap(next..end));
+        skip_to(index, end);
     }
-    index.fold_all(frames.into_iter().flat_map(|frame| {
+    for frame in frames {
         let (first, append_time) = (frame.base_offset.0, frame.append_time);
-        let from = std::mem::replace(&mut next, frame.end_offset().0);
-        let items = items_of(frame).into_iter();
-        let items = items.skip(from.saturating_sub(first) as usize);
-        gap(from..first).chain(items.map(move |item| (item, append_time)))
-    }));
+        skip_to(index, first);
+        for item in items_of(frame).iter().skip((index.end() - first) as usize) {
+            index.fold(item, append_time);
+        }
+    }
     Ok(())
 }

@@ -7,6 +7,7 @@
 
 mod compact;
 mod due;
+mod load;
 mod open;
 mod slots;
 #[cfg(test)]
@@ -14,19 +15,18 @@ mod tests;
 mod timers;
 mod transactions;
 
-use std::borrow::Borrow;
-
 use stratalog_api::Error;
 use stratalog_api::limits::HELD_IDS;
 use stratalog_api::v1::ErrorReason;
 
 pub use self::due::DueKey;
+pub use self::load::Loading;
 pub use self::open::OpenTransaction;
 
 use self::compact::{ENDING_BYTES, Usage};
 use self::due::DueOrder;
 use self::open::Open;
-use self::slots::{Fingerprint, Slot, Slots, State};
+use self::slots::{Fingerprint, Label, Slot, Slots, State};
 use crate::stored::held_ending::Name;
 use crate::stored::outbox_item::Role;
 use crate::stored::{HeldDecision, HeldOutcome, OutboxItem, Parcel};
@@ -63,12 +63,6 @@ impl Held {
         }
     }
 
-    /// Makes room for the ids of so many items. A table that grows reads the slot of each of its
-    /// ids, which costs more the more there are.
-    pub fn reserve(&mut self, items: u64) {
-        self.slots.reserve(HELD_IDS.min(items as usize));
-    }
-
     pub fn census(&self) -> Census {
         let open = || self.open.all().values();
         Census {
@@ -96,24 +90,15 @@ impl Held {
     }
 
     pub fn fold(&mut self, item: &OutboxItem, append_time: u64) {
-        self.fold_all([(item, append_time)]);
-    }
-
-    /// Folds items with their append times. Their ids are entered afterwards, in a loop of their
-    /// own: in a large index each one misses the cache, and there the misses overlap.
-    pub fn fold_all(&mut self, items: impl IntoIterator<Item = (impl Borrow<OutboxItem>, u64)>) {
-        let first = self.end();
-        for (item, append_time) in items {
-            self.add(item.borrow(), append_time);
-        }
-        for offset in first..self.end() {
-            if let Some(earlier) = self.slots.name(offset) {
-                self.set(earlier, State::Spent, 0);
-            }
+        if let Some((table, label)) = self.add(item, append_time)
+            && let Some(earlier) = self.slots.name(table, label)
+        {
+            self.set(earlier, State::Spent, 0);
         }
     }
 
-    fn add(&mut self, item: &OutboxItem, append_time: u64) {
+    /// Folds in all of an item but its id. If it has one, that is returned with its table.
+    fn add(&mut self, item: &OutboxItem, append_time: u64) -> Option<(usize, Label)> {
         let bytes = ITEM_BYTES + item.record_bytes() as u64;
         let (fingerprint, state, bytes) = match &item.role {
             None => (Fingerprint::default(), State::Spent, bytes),
@@ -139,7 +124,7 @@ impl Held {
         let offset = self.slots.push(slot);
         self.usage.total += slot.weight();
         if state == State::Spent {
-            return;
+            return None;
         }
         self.set(offset, state, item.due_ms);
         if let Some(Role::Transaction(stored)) = &item.role {
@@ -149,6 +134,7 @@ impl Held {
             };
             self.open.insert(offset, open);
         }
+        Some(fingerprint.label(offset))
     }
 
     fn fold_decision(&mut self, decision: &HeldDecision, checked_ms: u64, append_time: u64) {

@@ -11,7 +11,7 @@ use hashbrown::hash_table::Entry;
 const BLOCK_SLOTS: u64 = if cfg!(test) { 4 } else { 2048 };
 
 /// Ids are spread over many tables, so that none pauses the shard while it grows.
-const TABLES: usize = 256;
+pub(super) const TABLES: usize = 256;
 
 const FINGERPRINT_BITS: u32 = 72;
 
@@ -26,8 +26,26 @@ impl Fingerprint {
     }
 
     fn hash(self) -> u64 {
-        self.0 as u64
+        spread(self.0 as u32)
     }
+
+    /// The table for the slot at `offset`, which has this fingerprint, and what it needs of that slot.
+    pub fn label(self, offset: u64) -> (usize, Label) {
+        let (hash, short) = (self.0 as u32, offset as u32);
+        (self.table(), Label { hash, short })
+    }
+}
+
+/// Enough to enter a slot in a table, mostly without reading it.
+#[derive(Clone, Copy)]
+pub(super) struct Label {
+    hash: u32,
+    short: u32,
+}
+
+/// A table uses the lowest bits of a hash, and the highest seven.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,11 +161,9 @@ impl Slots {
         }
     }
 
-    /// Makes room for this many more ids.
-    pub fn reserve(&mut self, ids: usize) {
-        for table in &mut self.tables {
-            table.reserve(ids / TABLES, |&short| self.window.fingerprint(short).hash());
-        }
+    /// Makes room in a table for this many more ids.
+    pub fn reserve(&mut self, table: usize, ids: usize) {
+        self.tables[table].reserve(ids, |&short| self.window.fingerprint(short).hash());
     }
 
     pub fn start(&self) -> u64 {
@@ -207,15 +223,13 @@ impl Slots {
         window.end - 1
     }
 
-    /// Makes a slot's id lead to it, unless it is spent. Returns where that id led before.
+    /// Makes a slot's id lead to it until the slot is spent. Returns where that id led before.
     #[inline]
-    pub fn name(&mut self, offset: u64) -> Option<u64> {
-        let (window, short) = (&self.window, offset as u32);
-        let slot = Some(window.get(offset)).filter(|slot| slot.state() != State::Spent)?;
-        let fingerprint = slot.fingerprint();
-        let is_same = |&other: &u32| window.fingerprint(other) == fingerprint;
+    pub fn name(&mut self, table: usize, Label { hash, short }: Label) -> Option<u64> {
+        let window = &self.window;
+        let is_same = |&other: &u32| window.fingerprint(other) == window.fingerprint(short);
         let rehash = |&other: &u32| window.fingerprint(other).hash();
-        match self.tables[fingerprint.table()].entry(fingerprint.hash(), is_same, rehash) {
+        match self.tables[table].entry(spread(hash), is_same, rehash) {
             Entry::Occupied(mut known) => Some(window.widen(replace(known.get_mut(), short))),
             Entry::Vacant(place) => {
                 place.insert(short);

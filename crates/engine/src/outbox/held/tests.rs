@@ -106,10 +106,11 @@ impl Shard {
 
     fn elect(&mut self) {
         let end = self.held.end();
-        self.held = Held::new(self.keep_from);
-        self.held.reserve(end - self.keep_from);
-        let items = (self.keep_from..end).map(|offset| &self.log[&offset]);
-        self.held.fold_all(items.map(|(item, time)| (item, *time)));
+        let mut index = Loading::new(self.keep_from, end);
+        for (item, time) in (self.keep_from..end).map(|offset| &self.log[&offset]) {
+            index.fold(item, *time);
+        }
+        self.held = index.finish();
     }
 }
 
