@@ -23,7 +23,7 @@ dist: build
 
 # `cargo install` of the last commit, from git and from the packaged crates. Each binary must then work.
 test-install:
-	CARGO_TARGET_DIR=$(abspath $(TARGET)) tests/install.sh
+	CARGO_INCREMENTAL=0 CARGO_TARGET_DIR=$(abspath $(TARGET))/install tests/install.sh
 
 # Building the binary along with the tests spares its dependencies a second build with other features.
 test:

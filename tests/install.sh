@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit outside the checkout in each way that users do, and tries each binary.
-# The builds are not optimised, and share CARGO_TARGET_DIR.
+# The builds are not optimised, and share their dependencies in CARGO_TARGET_DIR.
 set -euo pipefail
 checkout=$(git rev-parse --show-toplevel)
 work=$(mktemp -d)
@@ -30,6 +30,8 @@ try() {
 git clone --quiet "$checkout" "$work/clone"
 cd "$work"
 
+# Cargo takes the sources of a git checkout for unchanged, and would reuse an earlier commit's crates.
+(cd clone && cargo clean --workspace)
 cargo install --debug --locked --root from-git --git "file://$work/clone" stratalog
 try from-git/bin
 

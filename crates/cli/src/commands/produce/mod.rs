@@ -174,10 +174,11 @@ async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<
 
 /// A file has a length, and so gets a bar.
 fn input_progress() -> ProgressBar {
-    match rustix::fs::fstat(io::stdin()).map_or(0, |input| input.st_size as u64) {
+    let progress = match rustix::fs::fstat(io::stdin()).map_or(0, |input| input.st_size as u64) {
         0 => output::spinner("{msg} records acknowledged"),
         bytes => output::bar(bytes, "{msg} records acknowledged, {eta} left"),
-    }
+    };
+    progress.with_message("0")
 }
 
 /// The records that are acknowledged, from the first on with no gap.
