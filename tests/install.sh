@@ -2,6 +2,8 @@
 # Installs the last commit outside the checkout in each way that users do, and tries each binary.
 # The builds are not optimised, and share their dependencies in CARGO_TARGET_DIR.
 set -euo pipefail
+# A package lacks the workspace's profiles, and would build the dependencies anew.
+export CARGO_PROFILE_DEV_DEBUG=false
 checkout=$(git rev-parse --show-toplevel)
 work=$(mktemp -d)
 broker=

@@ -1,9 +1,9 @@
 //! Stratalog's storage: one journal, and segments for each log.
 //!
-//! A write changes a log's [`contents`] in memory and joins its pending [`delta`]. The [`commit`]
-//! thread makes the deltas of all logs durable with one write to the [`journal`]. Frames reach
-//! their [`segment`] later, or first if they are many ([`flush`]). A [`checkpoint`] frees the
-//! journal, and [`recovery`] replays the journal over it. `docs/storage-format.md` has the bytes.
+//! A write changes a log's `contents` in memory and joins its pending `delta`. The `commit`
+//! thread makes the deltas of all logs durable with one write to the `journal`. Frames reach
+//! their `segment` later, or first if they are many (`flush`). A `checkpoint` frees the
+//! journal, and `recovery` replays the journal over it. `docs/storage-format.md` has the bytes.
 
 mod buffer;
 mod checkpoint;

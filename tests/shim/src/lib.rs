@@ -1,6 +1,6 @@
 //! Stands between a node under test and the C library of 64-bit Linux, by `LD_PRELOAD`.
 //!
-//! `SHIM_CONTROLS` names a file of native `i64`s, one for each [`Control`], which the test changes
+//! `SHIM_CONTROLS` names a file of native `i64`s, one for each `Control`, which the test changes
 //! while the node runs.
 
 // Standing in for system calls cannot be done without it.

@@ -39,6 +39,9 @@ pub async fn run(settings: Settings, context: &Context) -> Result<()> {
 }
 
 async fn run_node(settings: Settings, context: &Context) -> Result<()> {
+    if !cfg!(debug_assertions) {
+        abort_on_panic();
+    }
     allow_all_open_files();
     // The allocator turns huge pages off for the whole process, and the store's write buffers want them.
     let _ = rustix::thread::disable_transparent_huge_pages(false);
@@ -168,6 +171,16 @@ fn dialable(bound: SocketAddr, known_as: Option<&str>) -> String {
         None => system.nodename().to_string_lossy(),
     };
     format!("{host}:{}", bound.port())
+}
+
+/// A node must not go on without a task that has panicked. The workspace's release profile sees to
+/// that too, but a packaged crate is built without it.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort()
+    }));
 }
 
 /// Each client's connection is an open file, and the usual soft limit is only 1,024.
