@@ -30,6 +30,7 @@ pub struct Delivery {
 impl Delivery {
     pub(super) fn new(delivery: v1::Delivery, lane: Option<u32>, epoch: u64) -> Self {
         let count = delivery.offsets.len() as u32;
+        let place = places_of(&delivery).first().copied();
         Self {
             mode: delivery.mode(),
             topic: delivery.topic,
@@ -45,6 +46,7 @@ impl Delivery {
             lease: Lease {
                 tag: delivery.receipt.unwrap_or_default().tag,
                 count,
+                place,
                 lane,
                 epoch,
             },
@@ -76,8 +78,20 @@ impl Delivery {
         Lease {
             tag: self.lease.tag + indexes.start as u64,
             count: indexes.len() as u32,
+            place: match indexes.start {
+                0 => self.lease.place,
+                first => self.offsets.get(first).copied(),
+            },
             ..self.lease
         }
+    }
+}
+
+/// Where the records are in the order that they come in. A redriven one comes alone.
+pub(super) fn places_of(delivery: &v1::Delivery) -> &[u64] {
+    match delivery.redriven {
+        true => std::slice::from_ref(&delivery.dead_letter_offset),
+        false => &delivery.offsets,
     }
 }
 
@@ -86,6 +100,8 @@ impl Delivery {
 pub struct Lease {
     pub(super) tag: u64,
     pub(super) count: u32,
+    /// Where the first record is in its lane.
+    pub(super) place: Option<u64>,
     /// The inbox's number for the partition, if its records are handled in order.
     pub(super) lane: Option<u32>,
     /// The inbox's epoch when the records came.

@@ -15,6 +15,7 @@ use stratalog_api::Error;
 use stratalog_api::v1::{self, GroupMode, Membership};
 
 use super::acks::Acks;
+use super::delivery::places_of;
 use super::{Delivery, Lease};
 
 /// The stream is not read while this much waits, whatever the prefetch.
@@ -43,8 +44,10 @@ struct Lane {
     is_fenced: bool,
     /// Leases of earlier epochs are given up.
     since: u64,
-    /// Leases of earlier epochs are back with the group. One that was only given up may not be.
+    /// Leases of earlier epochs are back with the group, from `returned_from` on. One that was only
+    /// given up may not be.
     returned: u64,
+    returned_from: Option<u64>,
 }
 
 impl Inbox {
@@ -77,10 +80,7 @@ impl Inbox {
         for mut delivery in reply.deliveries {
             spell_out_offsets(&mut delivery);
             let number = self.lane_of(&delivery);
-            let places = match delivery.redriven {
-                true => std::slice::from_ref(&delivery.dead_letter_offset),
-                false => &delivery.offsets,
-            };
+            let places = places_of(&delivery);
             let (first, last) = (places.first().copied(), places.last().copied());
             let delivery = Delivery::new(delivery, number, self.epoch);
             if let Some(number) = number {
@@ -100,12 +100,17 @@ impl Inbox {
 
     /// Gives up the records that follow `lease` in its partition, if they are handled in order.
     pub fn give_up_after(&mut self, lease: Lease, acks: &mut Acks) {
-        let is_out = |lane: &Lane| lease.count > 0 && lease.epoch >= self.joined.max(lane.returned);
+        let is_out = |lane: &Lane| lease.epoch >= lane.returned || lease.place < lane.returned_from;
         if let Some(number) = lease.lane
+            && lease.count > 0
+            && lease.epoch >= self.joined
             && self.lanes.get(number as usize).is_some_and(is_out)
         {
             self.fence(&HashSet::from_iter([number]), acks);
-            self.lanes[number as usize].returned = self.epoch;
+            let lane = &mut self.lanes[number as usize];
+            (lane.returned, lane.returned_from) = (self.epoch, lease.place);
+            // A later record that was seen before may be on its way again.
+            lane.last_offset = lease.place;
         }
     }
 
@@ -379,6 +384,36 @@ mod tests {
 
         story.deliver(0, 10);
         story.inbox.give_up_after(later, &mut story.acks);
+        assert_eq!(story.waiting(), [(0, 10)]);
+    }
+
+    #[test]
+    fn a_record_that_is_on_its_way_again_does_not_overtake_a_later_retry() {
+        let mut story = Story::default();
+        story.assign(&[0]);
+        story.deliver(0, 10);
+        story.deliver(0, 11);
+        let failed = story.take();
+        story.assign(&[]);
+        story.assign(&[0]);
+        story.inbox.give_up_after(failed, &mut story.acks);
+        story.deliver(0, 11);
+        assert_eq!(story.waiting(), []);
+        story.deliver(0, 10);
+        assert_eq!(story.waiting(), [(0, 10)]);
+    }
+
+    #[test]
+    fn a_retry_after_the_release_of_a_later_record_takes_that_one_back_again() {
+        let mut story = Story::default();
+        story.deliver(0, 10);
+        story.deliver(0, 11);
+        let (failed, released) = (story.take(), story.take());
+        story.inbox.give_up_after(released, &mut story.acks);
+        story.deliver(0, 11);
+        story.inbox.give_up_after(failed, &mut story.acks);
+        assert_eq!(story.waiting(), []);
+        story.deliver(0, 10);
         assert_eq!(story.waiting(), [(0, 10)]);
     }
 }

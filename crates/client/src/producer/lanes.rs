@@ -2,7 +2,7 @@
 //!
 //! A lane holds the batches for one log: a delay level or a partition. A full batch goes as soon as
 //! it can. One that is still open goes only while few are in flight, so batches are small when the
-//! broker keeps up and grow when it does not. Lanes take turns under a cap on all requests in
+//! broker keeps up and grow when it does not. Lanes take turns while not too many requests are in
 //! flight, which keeps batches large when there are many partitions. A turn sends all that the lane
 //! has ready, since batches that arrive together share a round of replication.
 
