@@ -1,6 +1,6 @@
 //! A count of the decoded blocks that are in memory.
 //!
-//! Plain records are served from the page cache, and these are not. Nothing waits on the count, since
+//! Plain records can be served from the page cache, and these cannot. Nothing waits on the count, since
 //! a stalled reader can hold its share for ever; readers take less while it is high.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -4,12 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body::Frame;
 use stratalog_api::Error;
-use stratalog_compress::wire::{Codec, ENCODING};
+use stratalog_compress::wire::{Codec, ENCODING, HEADER_BYTES};
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap};
 use tonic::{Response, Status};
@@ -74,8 +74,7 @@ pub fn charged(
             parts.headers.insert(ENCODING, codec.header_value());
             let plain = Uncompressed {
                 body,
-                weight,
-                account: account.clone(),
+                meter: Meter::new(account.clone(), weight),
                 last: None,
             };
             (codec.compress_body(Body::new(plain)), 1)
@@ -86,19 +85,45 @@ pub fn charged(
         parts,
         Charged {
             body,
-            weight,
-            account,
+            meter: Meter::new(account, weight),
             call,
         },
     )
 }
 
+/// Charges for a whole message at its first piece, since the others are in memory already.
+struct Meter {
+    account: Arc<Account>,
+    weight: usize,
+    /// The charge of a message that has more bytes to come, and how many.
+    unfinished: Option<(Arc<Charge>, usize)>,
+}
+
+impl Meter {
+    fn new(account: Arc<Account>, weight: usize) -> Meter {
+        Meter {
+            account,
+            weight,
+            unfinished: None,
+        }
+    }
+
+    fn charge(&mut self, piece: &[u8]) -> Arc<Charge> {
+        let (charge, bytes) = self.unfinished.take().unwrap_or_else(|| {
+            let length = piece.get(1..HEADER_BYTES).map(|mut it| it.get_u32());
+            let bytes = (HEADER_BYTES + length.unwrap_or(0) as usize).max(piece.len());
+            (Arc::new(self.account.charge(bytes * self.weight)), bytes)
+        });
+        self.unfinished = (bytes > piece.len()).then(|| (charge.clone(), bytes - piece.len()));
+        charge
+    }
+}
+
 /// Replies on their way to be compressed. Each is charged until the next is asked for.
 struct Uncompressed {
     body: Body,
-    weight: usize,
-    account: Arc<Account>,
-    last: Option<Charge>,
+    meter: Meter,
+    last: Option<Arc<Charge>>,
 }
 
 impl http_body::Body for Uncompressed {
@@ -112,7 +137,7 @@ impl http_body::Body for Uncompressed {
         self.last = None;
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         let data = (frame.iter().flatten()).find_map(Frame::data_ref);
-        self.last = data.map(|data| self.account.charge(data.len() * self.weight));
+        self.last = data.map(|data| self.meter.charge(data));
         Poll::Ready(frame)
     }
 
@@ -123,14 +148,13 @@ impl http_body::Body for Uncompressed {
 
 pub struct Charged {
     body: Body,
-    weight: usize,
-    account: Arc<Account>,
+    meter: Meter,
     call: Arc<Charge>,
 }
 
 struct Unwritten {
     bytes: Bytes,
-    _charges: (Charge, Arc<Charge>),
+    _charges: [Arc<Charge>; 2],
 }
 
 impl AsRef<[u8]> for Unwritten {
@@ -147,15 +171,12 @@ impl http_body::Body for Charged {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        if self.account.is_closed() {
+        if self.meter.account.is_closed() {
             return Poll::Ready(Some(Err(Status::unavailable("the connection is closed"))));
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         let charge = |bytes: Bytes| {
-            let _charges = (
-                self.account.charge(bytes.len() * self.weight),
-                self.call.clone(),
-            );
+            let _charges = [self.meter.charge(&bytes), self.call.clone()];
             Bytes::from_owner(Unwritten { bytes, _charges })
         };
         Poll::Ready(frame.map(|frame| Ok(frame?.map_data(charge))))

@@ -18,6 +18,8 @@ const WORTH_SHARING: usize = HUGE_PAGE / 4;
 /// Readers may keep a shared buffer for long, so beyond this many in use they get copies.
 const MOST_SHARED: usize = 16;
 const MOST_IN_USE: usize = 32;
+/// While readers hold this much in copies, the page cache serves them instead.
+const MOST_COPIED_BYTES: usize = 96 << 20;
 /// A larger buffer is freed after use.
 const LARGEST_KEPT: usize = 2 * HUGE_PAGE;
 
@@ -28,17 +30,26 @@ pub(crate) struct ReadBuffers(Arc<Mutex<Pool>>);
 struct Pool {
     free: Vec<Aligned>,
     in_use: usize,
+    copied_bytes: usize,
 }
 
 impl ReadBuffers {
     fn lend(&self) -> Option<Loan> {
         let mut pool = self.0.lock();
-        (pool.in_use < MOST_IN_USE).then(|| {
+        (pool.in_use < MOST_IN_USE && pool.copied_bytes < MOST_COPIED_BYTES).then(|| {
             pool.in_use += 1;
             Loan {
                 buffer: pool.free.pop().unwrap_or_default(),
                 lender: self.clone(),
             }
+        })
+    }
+
+    fn copy(&self, bytes: &[u8]) -> Bytes {
+        self.0.lock().copied_bytes += bytes.len();
+        Bytes::from_owner(Copied {
+            bytes: bytes.to_vec(),
+            counter: self.clone(),
         })
     }
 
@@ -66,6 +77,23 @@ impl Drop for Loan {
         if self.buffer.all().len() <= LARGEST_KEPT {
             pool.free.push(mem::take(&mut self.buffer));
         }
+    }
+}
+
+struct Copied {
+    bytes: Vec<u8>,
+    counter: ReadBuffers,
+}
+
+impl AsRef<[u8]> for Copied {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Copied {
+    fn drop(&mut self) {
+        self.counter.0.lock().copied_bytes -= self.bytes.len();
     }
 }
 
@@ -99,7 +127,7 @@ impl Direct {
     pub fn frame(&mut self, at: u64, header: &Header, ahead: usize) -> Option<Frame> {
         let mut bytes = self.bytes(at, header.frame_len(), ahead)?;
         if bytes.len() < WORTH_SHARING || self.buffers.0.lock().in_use > MOST_SHARED {
-            bytes = Bytes::copy_from_slice(&bytes);
+            bytes = self.buffers.copy(&bytes);
         }
         header.frame(&bytes, 0).ok()
     }

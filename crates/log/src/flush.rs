@@ -1,6 +1,6 @@
 //! Moves frames from a log's tail to its segments, in one of two ways.
 //!
-//! - **Behind** the journal: frames that it has taken go to the page cache in large writes, and
+//! - **Behind** the journal: frames that it has taken go to the segment in large writes, and
 //!   the next checkpoint syncs them.
 //! - **In bulk**: when many bytes wait, they go to the segment alone and are synced there. The
 //!   journal then gets the delta with the segment's new end in place of the frames. A round writes
@@ -20,7 +20,7 @@ use crate::writer::{self, Route, Writer};
 use crate::{Error, Frame, LogId, read};
 
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
-/// For this long after a reader needed a segment, a log's bulk writes stay in the page cache, so
+/// For this long after a reader needed a segment, a log's new segments use the page cache, so
 /// that a consumer who is behind does not take the disk from producers.
 const FOLLOWED_FOR: Duration = Duration::from_secs(1);
 

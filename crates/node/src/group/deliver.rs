@@ -204,7 +204,7 @@ impl Reading {
                     self.pass(end);
                 }
             }
-            if !reply.deliveries.is_empty() && stratalog_compress::is_crowded() {
+            if !reply.deliveries.is_empty() && self.reader.is_crowded() {
                 reply.room = 0;
             }
         }

@@ -230,6 +230,11 @@ impl Reader {
         }
     }
 
+    pub fn is_crowded(&self) -> bool {
+        let here = || self.node.machines.get_as::<Partition>(self.log);
+        stratalog_compress::is_crowded() && here().is_some_and(|it| it.is_crowded())
+    }
+
     pub fn early_bytes(&self) -> usize {
         self.early.as_ref().map_or(0, |early| early.bytes)
     }
@@ -283,7 +288,8 @@ impl Reader {
 
     fn cached(&self, wanted: &Run) -> Option<Arc<Frame>> {
         let frame = self.node.frames.get(self.log, wanted.start)?;
-        if self.is_in_order && self.finishes(&frame, wanted) {
+        let is_at_an_edge = frame.offsets.start < wanted.start;
+        if self.is_in_order && is_at_an_edge && self.finishes(&frame, wanted) {
             self.node.frames.remove(self.log, &frame);
         }
         Some(frame)

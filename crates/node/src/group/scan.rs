@@ -10,7 +10,7 @@ use stratalog_engine::routing::Filter;
 use stratalog_engine::stored::{Scan, Scanned, ScannedRun};
 use stratalog_raft::LogNumber;
 use stratalog_route::retry;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::frames::Reader;
@@ -22,6 +22,7 @@ use crate::{Node, deadline};
 /// A scan stops after this much, so that it holds up no worker for long.
 const SCAN_BYTES: usize = 4 << 20;
 const PAUSE: Duration = Duration::from_millis(100);
+const EARLY_SCAN_KEPT: Duration = Duration::from_secs(1);
 
 fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
     log_of(
@@ -36,6 +37,7 @@ fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
 /// A scan that was begun before its group asked for it.
 pub(super) struct EarlyScan {
     scan: Scan,
+    begun: Instant,
     answer: AbortOnDropHandle<Result<Scanned, Error>>,
 }
 
@@ -74,7 +76,15 @@ impl Leader {
         let early = following.map(|scan| {
             let answer = tokio::spawn(scan_beside(self.node.clone(), scan.clone()));
             let answer = AbortOnDropHandle::new(answer);
-            (ticket.lane(), EarlyScan { scan, answer })
+            let begun = Instant::now();
+            (
+                ticket.lane(),
+                EarlyScan {
+                    scan,
+                    begun,
+                    answer,
+                },
+            )
         });
         if let Err(error) = &answer {
             tracing::debug!("a scan for group {id} failed: {error}");
@@ -84,6 +94,9 @@ impl Leader {
         self.clone().spawn(async move {
             let _ = self.step(id, |live| {
                 live.scans -= 1;
+                // A lane that has closed never asks for its own.
+                live.early_scans
+                    .retain(|_, it| it.begun.elapsed() < EARLY_SCAN_KEPT);
                 live.early_scans.extend(early);
                 live.group.scanned(ticket, answer.as_ref().ok());
             });

@@ -72,9 +72,6 @@ impl Budget {
         self.bytes = bytes.map_or(0, |bytes| self.bytes.saturating_sub(bytes + BATCH_OVERHEAD));
         self.records -= taken.as_ref().map_or(0, Batch::count);
         self.untouched = false;
-        if stratalog_compress::is_crowded() {
-            self.bytes = 0;
-        }
         taken
     }
 }
@@ -168,6 +165,9 @@ impl Partition {
                     append_time_ms: run.append_time_ms,
                     batch: batch.into_field(),
                 });
+                if self.is_crowded() {
+                    budget.bytes = 0;
+                }
                 if budget.is_spent() {
                     break;
                 }

@@ -29,6 +29,11 @@ pub(super) struct Saving(AtomicUsize);
 type Placed = (Block, u64, u64);
 
 impl Partition {
+    /// Whether a reply with its records should end now, since decoded ones take too much memory.
+    pub fn is_crowded(&self) -> bool {
+        self.saving.0.load(Relaxed) > 0 && is_crowded()
+    }
+
     /// About how much of the log holds `bytes` of records. Reading more would verify it in vain.
     pub fn stored_size(&self, bytes: usize) -> usize {
         bytes - bytes * self.saving.0.load(Relaxed) / WHOLE
