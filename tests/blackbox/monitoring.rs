@@ -1,9 +1,11 @@
 //! The HTTP listener without tokens: where it listens, whom it refuses, metrics and readiness. And JSON logs.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
 use stratalog_api::{NewRecord, v1};
 use stratalog_client::Client;
@@ -217,6 +219,23 @@ fn other_sites_and_other_names_are_refused() {
     ];
     assert_eq!(curl(&url, &link).0, 200);
     assert_eq!(curl(&format!("{url}/metrics"), &link).0, 403);
+}
+
+#[test]
+fn idle_sockets_do_not_lock_a_probe_out() {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files).unwrap();
+    let cluster = Cluster::start(1);
+    let url = cluster.node(1).console_url();
+    let connect = |_| TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+    let idle: Vec<TcpStream> = (0..1100).map(connect).collect();
+    assert_eq!(readiness(cluster.node(1)).0, 200);
+    // The oldest were closed for it, and it did not wait for the others to time out.
+    assert_eq!(idle[0].peek(&mut [0]).unwrap(), 0);
+    idle[1000].set_nonblocking(true).unwrap();
+    let still_open = idle[1000].peek(&mut [0]).unwrap_err();
+    assert_eq!(still_open.kind(), ErrorKind::WouldBlock);
 }
 
 #[test]

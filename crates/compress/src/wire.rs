@@ -25,7 +25,7 @@ use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
 use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
 use crate::pool::SHORT_DECOMPRESSION_BYTES;
-use crate::{WORTH_COMPRESSING_BYTES, compressing, decompressing, zstandard};
+use crate::{WORTH_COMPRESSING_BYTES, compressing, zstandard};
 
 pub const HEADER_BYTES: usize = 5;
 pub const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
@@ -122,7 +122,8 @@ impl Codec {
             return Ok(then(plain));
         }
         let inflate = move || self.inflate(&packed, limit).map(|plain| plain.map(then));
-        decompressing(usize::MAX, inflate).await?.ok_or_else(|| {
+        // On a node this is a request, so it waits with the producers.
+        compressing(usize::MAX, inflate).await?.ok_or_else(|| {
             let message = format!("decompressed, the message is over the limit of {limit} bytes");
             Error::new(ErrorReason::LimitExceeded, message)
         })

@@ -77,6 +77,8 @@ struct Console {
     clients: clients::Clients,
     history: history::History,
     turns: Semaphore,
+    /// Room for the bytes of large answers that are not yet written.
+    unwritten: Arc<Semaphore>,
 }
 
 /// Serves until the future is dropped.
@@ -98,6 +100,7 @@ pub fn serve(
         clients: clients::Clients::new(config.grpc_address, trust),
         history: history::History::new(node.clone()),
         turns: Semaphore::new(CALLS_AT_ONCE),
+        unwritten: Arc::new(Semaphore::new(respond::UNWRITTEN_BYTES)),
         node,
     });
     Box::pin(async move {

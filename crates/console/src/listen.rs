@@ -1,5 +1,6 @@
 //! Accepting connections. Their number, their buffers and their lives are all bounded.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use stratalog_tls::{Acceptor, Stream};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Console;
 
@@ -25,17 +26,22 @@ const LIFETIME: Duration = Duration::from_secs(180);
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn accept_all(listener: TcpListener, tls: Option<Acceptor>, console: Arc<Console>) {
-    let mut connections = JoinSet::new();
+    let mut connections: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
     loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            next = listener.accept(), if connections.len() < CONNECTIONS => match next {
-                Ok((socket, _)) => _ = connections.spawn(converse(socket, tls.clone(), console.clone())),
-                Err(error) => {
-                    tracing::warn!("cannot accept an HTTP connection: {error}");
-                    sleep(PAUSE).await;
+        match listener.accept().await {
+            Ok((socket, _)) => {
+                connections.retain(|connection| !connection.is_finished());
+                // The oldest gives way, so that idle sockets cannot lock a probe out.
+                if connections.len() == CONNECTIONS {
+                    connections.pop_front();
                 }
-            },
+                let conversation = tokio::spawn(converse(socket, tls.clone(), console.clone()));
+                connections.push_back(AbortOnDropHandle::new(conversation));
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept an HTTP connection: {error}");
+                sleep(PAUSE).await;
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ use hyper::{HeaderMap, Method, Request, StatusCode};
 use serde_json::{Value, json};
 use stratalog_client::Error;
 use stratalog_client::v1::ErrorReason;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::api::{self, Call, Route};
@@ -18,6 +19,9 @@ use crate::{Console, assets};
 
 const BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
+/// For all answers of over `SMALL_ANSWER_BYTES` together.
+pub(crate) const UNWRITTEN_BYTES: usize = 64 << 20;
+const SMALL_ANSWER_BYTES: usize = 32 << 10;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
@@ -53,24 +57,38 @@ impl Console {
             } else if !kind.is_some_and(|kind| kind.starts_with(JSON.as_bytes())) {
                 return text(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send application/json");
             }
-            return match self.call(route, secret, body).await {
-                Ok(answer) => response(StatusCode::OK, JSON, answer.to_string()),
-                Err(error) => failure(&error),
-            };
+            let answer = self.call(route, secret, body).await;
+            return self.answer(JSON, answer.map(|answer| answer.to_string()));
         }
         if ![Method::GET, Method::HEAD].contains(&head.method) {
             return text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         }
         if path == "/metrics" {
-            return match self.node.metrics(secret).await {
-                Ok(metrics) => response(StatusCode::OK, METRICS, metrics),
-                Err(error) => failure(&error),
-            };
+            return self.answer(METRICS, self.node.metrics(secret).await);
         }
         match assets::find(path) {
             Some((kind, content)) => response(StatusCode::OK, kind, content),
             None => text(StatusCode::NOT_FOUND, "there is no such page"),
         }
+    }
+
+    fn answer(&self, kind: &'static str, outcome: Result<String, Error>) -> Response {
+        match outcome.and_then(|text| self.hold(text)) {
+            Ok(body) => response(StatusCode::OK, kind, body),
+            Err(error) => failure(&error),
+        }
+    }
+
+    /// `text`, which takes up room until it is written.
+    fn hold(&self, text: String) -> Result<Bytes, Error> {
+        if text.len() <= SMALL_ANSWER_BYTES {
+            return Ok(text.into());
+        }
+        let bytes = text.len().min(UNWRITTEN_BYTES) as u32;
+        let room = self.unwritten.clone().try_acquire_many_owned(bytes);
+        let message = "too many of the console's answers are unread; try again shortly";
+        let _room = room.map_err(|_| Error::new(ErrorReason::Unavailable, message))?;
+        Ok(Bytes::from_owner(Unwritten { text, _room }))
     }
 
     async fn call(
@@ -91,6 +109,17 @@ impl Console {
             console: self.clone(),
         };
         (route.run)(call, body.to_bytes()).await
+    }
+}
+
+struct Unwritten {
+    text: String,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
     }
 }
 

@@ -62,11 +62,13 @@ impl Service<Request<Body>> for Gate {
         // It is taken out, so that nothing further on can print it.
         let authorization = parts.headers.remove(AUTHORIZATION);
         let caller = self.node.caller(authorization.as_ref().and_then(bearer));
-        if let Err(refusal) = caller.authenticate()
-            && !parts.uri.path().starts_with(HEALTH)
-        {
-            let response = Status::from(refusal).into_http();
-            return ready(Ok(charged(response, account, call, None))).boxed();
+        match caller.authenticate() {
+            Ok(()) => account.admit(),
+            Err(_) if parts.uri.path().starts_with(HEALTH) => {}
+            Err(refusal) => {
+                let response = Status::from(refusal).into_http();
+                return ready(Ok(charged(response, account, call, None))).boxed();
+            }
         }
         let codec = match Codec::take_from(&mut parts.headers) {
             Ok(codec) => codec,

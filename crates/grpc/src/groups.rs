@@ -18,9 +18,9 @@ impl GroupService for Front {
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
         let (caller, requests) = open(request);
-        let (request, _cost) = requests.only().await?;
+        let (request, cost) = requests.only().await?;
         let replies = caller.subscribe(request, self.clone().stopped()).await?;
-        Ok(streamed(replies, pieces::of_deliveries))
+        Ok(streamed(replies, pieces::of_deliveries, cost))
     }
 
     async fn ack(&self, request: Request<AckRequest>) -> Reply<AckResponse> {

@@ -182,6 +182,7 @@ async fn run(
     let doors = Doors {
         tls: identity.map(|identity| identity.acceptor("h2")),
         memory: Memory::new(client_memory),
+        stranger: node.caller(None),
         large_frame_places: Arc::new(Semaphore::new(LARGE_FRAME_CONNECTIONS)),
         large_frames,
         small_frames,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use stratalog_node::Caller;
 use stratalog_tls::{Acceptor, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
@@ -26,6 +27,8 @@ const CONNECTION_BYTES: usize = 48 << 10;
 pub struct Doors {
     pub tls: Option<Acceptor>,
     pub memory: Arc<Memory>,
+    /// A caller without a token.
+    pub stranger: Caller,
     pub large_frame_places: Arc<Semaphore>,
     pub large_frames: mpsc::UnboundedSender<Connection>,
     pub small_frames: mpsc::UnboundedSender<Connection>,
@@ -66,6 +69,9 @@ impl Doors {
             None => socket.into(),
         };
         let account = self.memory.open(client);
+        if self.stranger.authenticate().is_ok() {
+            account.admit();
+        }
         let place = self.large_frame_places.try_acquire_owned().ok();
         let door = match place {
             Some(_) => self.large_frames,

@@ -6,7 +6,8 @@
 //!
 //! 1. It stops reading from connections whose earlier bytes still wait.
 //! 2. It refuses large requests, which are safe to send again.
-//! 3. At the limit it closes connections, first those that have held the most for the longest.
+//! 3. At the limit it closes connections, first those that have shown no token where one is needed, and
+//!    then those that have held the most for the longest.
 
 use std::cmp::Reverse;
 use std::net::SocketAddr;
@@ -55,6 +56,8 @@ struct State {
     behind: usize,
     waiting: usize,
     is_paused: bool,
+    /// It has shown a token, or needs none.
+    is_admitted: bool,
     /// It no longer counts in the total, and its connection fails.
     is_closed: bool,
     connection: Option<Waker>,
@@ -129,12 +132,13 @@ impl Memory {
                 state.passing > SMALL_BYTES && waited >= STALLED_MS * state.passing as u128;
             let weight = waited + state.bytes() as u128 * BASE_AGE_MS;
             let is_candidate = (is_stalled || whom == Whom::Any) && !state.is_closed;
+            let rank = (state.is_admitted, Reverse(weight));
             drop(state);
-            is_candidate.then_some((weight, account))
+            is_candidate.then_some((rank, account))
         };
         let open = accounts.iter().filter_map(Weak::upgrade);
         let mut candidates: Vec<_> = open.filter_map(weigh).collect();
-        candidates.sort_unstable_by_key(|(weight, _)| Reverse(*weight));
+        candidates.sort_by_key(|(rank, _)| *rank);
         let needed = (candidates.iter()).take_while(|_| self.total.load(Relaxed) > goal);
         let closed = needed.inspect(|(_, account)| account.close()).count();
         if closed > 0 {
@@ -193,6 +197,10 @@ impl Account {
         let mut connection = None;
         self.change(|state| (state.is_closed, connection) = (true, state.connection.take()));
         connection.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn admit(&self) {
+        self.state.lock().is_admitted = true;
     }
 
     pub fn is_closed(&self) -> bool {
@@ -281,6 +289,15 @@ impl Account {
     }
 }
 
+impl Charge {
+    /// The same bytes, for as long as a call lasts.
+    pub fn into_standing(self) -> Charge {
+        let (account, bytes) = (self.account.clone(), self.bytes);
+        drop(self);
+        account.stand(bytes)
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.account.change(|state| match self.since_ms {
@@ -315,6 +332,16 @@ mod tests {
         assert_eq!(memory.total.load(Relaxed), 5 * MIB);
         drop((charges, more));
         assert_eq!(memory.total.load(Relaxed), 0);
+    }
+
+    #[test]
+    fn connections_without_a_token_give_way_to_larger_ones_with_a_token() {
+        let (_memory, [member, strangers @ ..]) = accounts::<4>(64 * MIB);
+        member.admit();
+        let _idle = strangers.each_ref().map(|it| it.stand(10 * MIB));
+        let _busy = member.charge(35 * MIB);
+        assert!(!member.is_closed());
+        assert_eq!(strangers.map(|it| it.is_closed()), [true, false, false]);
     }
 
     #[test]

@@ -16,21 +16,30 @@ use tonic::{Response, Status};
 
 use crate::gate::Handover;
 use crate::memory::{Account, Charge};
+use crate::requests::Cost;
 
 /// Streams `replies` until their first error, each from a buffer of its own. tonic's encoder would keep
 /// its largest for as long as the stream lasts, which is a megabyte for each consumer that has gone idle.
+/// The request is kept that long, and so is its `cost`.
 pub fn streamed<T: Send + 'static>(
     replies: BoxStream<'static, Result<T, Error>>,
     pieces: fn(T) -> Vec<Bytes>,
+    cost: Cost,
 ) -> Response<stream::Empty<Result<T, Status>>> {
     let mut response = Response::new(stream::empty());
     let pieces = replies.map_ok(move |reply| stream::iter(pieces(reply)).map(Ok));
-    let body = Body::new(Encoded(Some(pieces.try_flatten().boxed())));
+    let body = Body::new(Encoded {
+        pieces: Some(pieces.try_flatten().boxed()),
+        _cost: cost.map(Charge::into_standing),
+    });
     response.extensions_mut().insert(Handover::new(body));
     response
 }
 
-struct Encoded(Option<BoxStream<'static, Result<Bytes, Error>>>);
+struct Encoded {
+    pieces: Option<BoxStream<'static, Result<Bytes, Error>>>,
+    _cost: Cost,
+}
 
 impl http_body::Body for Encoded {
     type Data = Bytes;
@@ -40,7 +49,7 @@ impl http_body::Body for Encoded {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(replies) = &mut self.0 else {
+        let Some(replies) = &mut self.pieces else {
             return Poll::Ready(None);
         };
         let status = match ready!(replies.poll_next_unpin(context)) {
@@ -48,7 +57,7 @@ impl http_body::Body for Encoded {
             Some(Err(error)) => error.into(),
             None => Status::ok(""),
         };
-        self.0 = None;
+        self.pieces = None;
         let mut trailers = HeaderMap::new();
         let added = status.add_header(&mut trailers);
         Poll::Ready(Some(added.map(|()| Frame::trailers(trailers))))

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame};
-use prost::Message;
+use prost::{DecodeError, Message};
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Error, limits};
 use stratalog_compress::wire::{Codec, HEADER_BYTES};
@@ -178,7 +178,7 @@ impl Requests {
         if self.account().is_closed() {
             return Err(busy());
         }
-        let request = T::decode(Bytes::from(message));
+        let request = decode(message.into());
         let request =
             request.map_err(|cause| invalid(&format!("the request is malformed: {cause}")))?;
         Ok((request, [encoded, decoded]))
@@ -209,6 +209,16 @@ impl Requests {
     }
 }
 
+/// A request's batches are slices of `message`, unless they would keep much else in memory.
+fn decode<T: Message + Default>(message: Bytes) -> Result<T, DecodeError> {
+    const WORTH_CHECKING: usize = 16 << 10;
+    let request = T::decode(message.clone())?;
+    match message.len() >= WORTH_CHECKING && request.encoded_len() < message.len() / 2 {
+        true => T::decode(&message[..]),
+        false => Ok(request),
+    }
+}
+
 fn invalid(message: &str) -> Status {
     Error::new(ErrorReason::InvalidArgument, message).into()
 }
@@ -220,4 +230,28 @@ fn beyond(message: String) -> Status {
 fn busy() -> Status {
     let message = "the node holds all that --client-memory allows; try again shortly";
     Error::new(ErrorReason::Unavailable, message).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use stratalog_api::v1::ProduceRequest;
+
+    use super::*;
+
+    #[test]
+    fn a_batch_is_copied_only_out_of_a_request_that_is_mostly_padding() {
+        let request = ProduceRequest {
+            batch: vec![vec![7; 20_000].into()],
+            ..Default::default()
+        };
+        for (padding, is_shared) in [(0, true), (100_000, false)] {
+            let mut message = request.encode_to_vec();
+            prost::encoding::bytes::encode(999, &vec![0u8; padding], &mut message);
+            let message = Bytes::from(message);
+            let decoded: ProduceRequest = decode(message.clone()).unwrap();
+            let batch = decoded.batch[0].as_ptr();
+            assert_eq!(message.as_ptr_range().contains(&batch), is_shared);
+            assert_eq!(decoded, request);
+        }
+    }
 }

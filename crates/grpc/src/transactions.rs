@@ -29,9 +29,9 @@ impl TransactionService for Front {
         request: Request<WatchChecksRequest>,
     ) -> Reply<Self::WatchChecksStream> {
         let (caller, requests) = open(request);
-        let (request, _cost) = requests.only().await?;
+        let (request, cost) = requests.only().await?;
         let checks = caller.watch_checks(request, self.clone().stopped()).await?;
-        Ok(streamed(checks, pieces::of_message))
+        Ok(streamed(checks, pieces::of_message, cost))
     }
 
     async fn list_transactions(
