@@ -91,12 +91,13 @@ def many_partitions(workload: str, partitions: int, session: Session) -> Iterato
 
 
 def _idle(session: Session) -> Metrics:
-    nodes = session.cluster.nodes
-    time.sleep(session.seconds)
+    """Starts after the checkpoint that ends a busy spell, and spans a node's slowest chore."""
+    nodes, settling, seconds = session.cluster.nodes, 3 * session.seconds, 5 * session.seconds
+    time.sleep(settling)
     before = Usage.of(nodes)
-    time.sleep(session.seconds)
+    time.sleep(seconds)
     after = Usage.of(nodes)
-    cores = (after.cpu_seconds - before.cpu_seconds) / session.seconds
+    cores = (after.cpu_seconds - before.cpu_seconds) / seconds
     return {
         "idle_cpu_percent": 100 * cores / len(nodes),
         "idle_memory_mib": after.anonymous_mib / len(nodes),

@@ -15,11 +15,11 @@ use crate::frame::{HEADER_LEN, Header};
 
 /// A frame of this size is handed out in its buffer, and not as a copy.
 const WORTH_SHARING: usize = HUGE_PAGE / 4;
-/// Readers may keep a shared buffer for long, so beyond this many in use they get copies.
-const MOST_SHARED: usize = 16;
-const MOST_IN_USE: usize = 32;
-/// While readers hold this much in copies, the page cache serves them instead.
-const MOST_COPIED_BYTES: usize = 96 << 20;
+/// Readers may keep what they get for long. While they hold this much they get copies, which waste
+/// no room, and at the limit the page cache serves them instead.
+const SHARE_UP_TO: usize = 112 << 20;
+const MOST_HELD: usize = 160 << 20;
+const MOST_FREE: usize = 8;
 /// A larger buffer is freed after use.
 const LARGEST_KEPT: usize = 2 * HUGE_PAGE;
 
@@ -29,28 +29,24 @@ pub(crate) struct ReadBuffers(Arc<Mutex<Pool>>);
 #[derive(Default)]
 struct Pool {
     free: Vec<Aligned>,
-    in_use: usize,
-    copied_bytes: usize,
+    held_bytes: usize,
 }
 
 impl ReadBuffers {
-    fn lend(&self) -> Option<Loan> {
-        let mut pool = self.0.lock();
-        (pool.in_use < MOST_IN_USE && pool.copied_bytes < MOST_COPIED_BYTES).then(|| {
-            pool.in_use += 1;
-            Loan {
-                buffer: pool.free.pop().unwrap_or_default(),
-                lender: self.clone(),
-            }
-        })
+    fn lend(&self, len: usize) -> Option<(Aligned, Claim)> {
+        let mut buffer = {
+            let mut pool = self.0.lock();
+            (pool.held_bytes < MOST_HELD).then(|| pool.free.pop().unwrap_or_default())?
+        };
+        buffer.get(len.max(HUGE_PAGE)).ok()?;
+        let claim = self.claim(buffer.all().len());
+        Some((buffer, claim))
     }
 
-    fn copy(&self, bytes: &[u8]) -> Bytes {
-        self.0.lock().copied_bytes += bytes.len();
-        Bytes::from_owner(Copied {
-            bytes: bytes.to_vec(),
-            counter: self.clone(),
-        })
+    fn claim(&self, bytes: usize) -> Claim {
+        self.0.lock().held_bytes += bytes;
+        let buffers = self.clone();
+        Claim { buffers, bytes }
     }
 
     pub fn free_memory(&self) {
@@ -59,9 +55,21 @@ impl ReadBuffers {
     }
 }
 
+/// Bytes that count as held until this is dropped.
+struct Claim {
+    buffers: ReadBuffers,
+    bytes: usize,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.buffers.0.lock().held_bytes -= self.bytes;
+    }
+}
+
 struct Loan {
     buffer: Aligned,
-    lender: ReadBuffers,
+    claim: Claim,
 }
 
 impl AsRef<[u8]> for Loan {
@@ -72,28 +80,21 @@ impl AsRef<[u8]> for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let mut pool = self.lender.0.lock();
-        pool.in_use -= 1;
-        if self.buffer.all().len() <= LARGEST_KEPT {
-            pool.free.push(mem::take(&mut self.buffer));
+        let free = &mut self.claim.buffers.0.lock().free;
+        if self.claim.bytes <= LARGEST_KEPT && free.len() < MOST_FREE {
+            free.push(mem::take(&mut self.buffer));
         }
     }
 }
 
 struct Copied {
     bytes: Vec<u8>,
-    counter: ReadBuffers,
+    _claim: Claim,
 }
 
 impl AsRef<[u8]> for Copied {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
-    }
-}
-
-impl Drop for Copied {
-    fn drop(&mut self) {
-        self.counter.0.lock().copied_bytes -= self.bytes.len();
     }
 }
 
@@ -126,8 +127,11 @@ impl Direct {
 
     pub fn frame(&mut self, at: u64, header: &Header, ahead: usize) -> Option<Frame> {
         let mut bytes = self.bytes(at, header.frame_len(), ahead)?;
-        if bytes.len() < WORTH_SHARING || self.buffers.0.lock().in_use > MOST_SHARED {
-            bytes = self.buffers.copy(&bytes);
+        if bytes.len() < WORTH_SHARING || self.buffers.0.lock().held_bytes > SHARE_UP_TO {
+            bytes = Bytes::from_owner(Copied {
+                _claim: self.buffers.claim(bytes.len()),
+                bytes: bytes.to_vec(),
+            });
         }
         header.frame(&bytes, 0).ok()
     }
@@ -137,10 +141,9 @@ impl Direct {
         if at < self.start || (at - self.start) as usize + len > self.held.len() {
             (self.held, self.start) = (Bytes::new(), at - at % BLOCK as u64);
             let wanted = ((at - self.start) as usize + len + ahead).next_multiple_of(BLOCK);
-            let mut loan = self.buffers.lend()?;
-            let into = loan.buffer.get(wanted.max(HUGE_PAGE)).ok()?;
-            let read = self.file.read(self.start, &mut into[..wanted]).ok()?;
-            self.held = Bytes::from_owner(loan).slice(..read);
+            let (mut buffer, claim) = self.buffers.lend(wanted)?;
+            let read = self.file.read(self.start, buffer.get(wanted).ok()?).ok()?;
+            self.held = Bytes::from_owner(Loan { buffer, claim }).slice(..read);
             self.bytes_read += read as u64;
         }
         let range = (at - self.start) as usize..(at - self.start) as usize + len;

@@ -68,6 +68,7 @@ pub struct Core {
     moves: partition::Moves,
     remainders: partition::Remainders,
     frames: group::FrameCache,
+    busy_streams: group::BusyStreams,
     view: group::View,
     intake: produce::Intake,
     backlogs: outbox::Backlogs,

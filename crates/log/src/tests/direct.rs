@@ -59,14 +59,14 @@ fn large_and_small_writes_in_turn_read_back_directly_through_the_map_and_after_r
 fn frames_that_readers_keep_are_not_overwritten_and_hold_up_no_other_read() {
     let dir = tempfile::tempdir().unwrap();
     let (_store, log) = open(dir.path());
-    let written = frames(0..40, 600_000);
+    let written = frames(0..70, 600_000);
     append(&log, written.clone());
-    eventually(|| log.cached_headers(LogIndex(39)..LogIndex(40)).is_none());
+    eventually(|| log.cached_headers(LogIndex(69)..LogIndex(70)).is_none());
     let before = credit(&log);
     let read = |index| log.entries(LogIndex(index)..LogIndex(index + 1), 0);
-    let kept: Vec<Frame> = (0..40).flat_map(|index| read(index).unwrap()).collect();
+    let kept: Vec<Frame> = (0..70).flat_map(|index| read(index).unwrap()).collect();
     assert!(kept == written);
-    assert!(before - credit(&log) >= 40 * 600_000);
+    assert!(before - credit(&log) >= 70 * 600_000);
 }
 
 #[test]

@@ -230,6 +230,14 @@ impl Reader {
         }
     }
 
+    /// For a caller that is sure to go through all it asks for.
+    pub fn with_long_reads(self) -> Self {
+        Self {
+            most_bytes: LONG_READ_BYTES,
+            ..self
+        }
+    }
+
     pub fn is_crowded(&self) -> bool {
         let here = || self.node.machines.get_as::<Partition>(self.log);
         stratalog_compress::is_crowded() && here().is_some_and(|it| it.is_crowded())

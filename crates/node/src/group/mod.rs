@@ -32,6 +32,7 @@ use stratalog_raft::LogNumber;
 pub(crate) use frames::FrameCache;
 pub(crate) use readings::{GroupReading, Heads};
 pub(crate) use shard::Shard;
+pub(crate) use subscription::BusyStreams;
 pub(crate) use view::{View, keep_view};
 
 use self::leader::Leader;

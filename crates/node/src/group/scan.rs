@@ -108,7 +108,7 @@ impl Call for Scan {
     type Reply = Scanned;
 
     async fn serve(self, node: Node) -> Result<Scanned, Error> {
-        let mut reader = Reader::new(&node, log_scanned(&node, &self)?);
+        let mut reader = Reader::new(&node, log_scanned(&node, &self)?).with_long_reads();
         let (mut runs, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut left_at = None;
         let mut filter = self.filter.as_ref().map(Filter::new);

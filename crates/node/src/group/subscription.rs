@@ -4,6 +4,7 @@
 //! seen. Leases are replicated, so it goes on under the next leader with none lost or repeated.
 //! Polling goes on while the consumer is slow to read, since it is the member's sign of life.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -19,11 +20,24 @@ use crate::{Node, deadline};
 
 /// Enough for a producer's usual largest batch, which takes a walk over its records to cut.
 const REPLY_BYTES: usize = 5 << 18;
+/// Many busy streams share this, so that together they stay well within the clients' memory.
+const ALL_REPLIES_BYTES: usize = 48 << 20;
+const LEAST_REPLY_BYTES: usize = 32 << 10;
 /// How many answers of the leader may wait to be read.
 const GRANTS_AHEAD: usize = 16_384;
 /// How long a stream waits for its group to have a leader again.
 const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
+
+/// Counts the streams on a node that have records to send. Each holds a clone meanwhile.
+#[derive(Clone, Default)]
+pub(crate) struct BusyStreams(Arc<()>);
+
+impl BusyStreams {
+    fn reply_bytes(&self) -> usize {
+        (ALL_REPLIES_BYTES / Arc::strong_count(&self.0)).clamp(LEAST_REPLY_BYTES, REPLY_BYTES)
+    }
+}
 
 /// A consumer's stream, before it has joined its group.
 pub(crate) struct Subscription {
@@ -128,10 +142,14 @@ impl Subscription {
     ) -> Result<(), Error> {
         let mut unsent = Unsent::new(&self.node, &self.request.group);
         unsent.has_short_offsets = self.request.short_offsets;
+        let mut busy = None;
         while let Ok(reply) = replies.reserve().await {
             let mut membership = None;
             let mut next = match unsent.is_empty() {
-                true => granted.recv().await,
+                true => {
+                    busy = None;
+                    granted.recv().await
+                }
                 false => granted.try_recv().ok(),
             };
             while let Some(granted_now) = next {
@@ -139,7 +157,8 @@ impl Subscription {
                 unsent.extend(granted_now.grants);
                 next = granted.try_recv().ok();
             }
-            let deliveries = match unsent.load(REPLY_BYTES).await {
+            let streams = busy.get_or_insert_with(|| self.node.busy_streams.clone());
+            let deliveries = match unsent.load(streams.reply_bytes()).await {
                 Err(error) if error.is_retry_safe() => {
                     tracing::debug!(
                         "a delivery to group {} has to wait: {error}",

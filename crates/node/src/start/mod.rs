@@ -134,6 +134,7 @@ impl Node {
                 moves: Default::default(),
                 remainders: Default::default(),
                 frames: Default::default(),
+                busy_streams: Default::default(),
                 view: group::View::new(config.data_dir.join("view")),
                 intake: Default::default(),
                 backlogs: Default::default(),
