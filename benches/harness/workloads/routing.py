@@ -66,8 +66,10 @@ def find(session: Session) -> Iterator[Reading]:
         with session.topic(FEW_PARTITIONS) as topic:
             records = session.scaled(6_000_000)
             written = session.drive("produce", bulk(topic, 100, records, keys=KEYS))
-            # The first reading brings the records into the page cache.
-            session.read_back(topic, written)
+            # By the third reading the records are in the page cache.
+            for warming in range(3):
+                options = reading(topic, written, group=f"{topic}-{warming}")
+                check(session.drive("consume", options), written)
             again = reading(topic, written, group=f"{topic}-again")
             read, reading_rate = session.rate("", "consume", again)
             check(read, written)
