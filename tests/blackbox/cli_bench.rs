@@ -103,3 +103,15 @@ fn paced_records_arrive_by_every_way() {
         assert_eq!(timed.json()["records"], 20, "{flags}");
     }
 }
+
+/// Their replies together are well over `--client-memory`.
+#[test]
+fn two_hundred_quick_consumers_on_one_connection_are_not_cut_off() {
+    let cluster = Cluster::start(1);
+    cluster.cli("topic create load --partitions 1").ok();
+    let produce = "bench produce --topic load --records 25 --size 100KiB --duration 1h";
+    cluster.cli(produce).ok();
+    let consume = "bench consume --topic load --group load --groups 200";
+    assert_eq!(cluster.cli(consume).json()["records"], 200 * 25);
+    assert!(!cluster.node(1).log().contains("used up --client-memory"));
+}

@@ -1,7 +1,7 @@
 //! A call's replies, on its connection's account until they are written.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
@@ -72,21 +72,21 @@ pub fn charged(
     codec: Option<Codec>,
 ) -> http::Response<Charged> {
     let (mut parts, body) = response.into_parts();
-    let (body, weight) = match Handover::take_from(&mut parts.extensions) {
-        // Behind each reply that HTTP/2 holds, about two more have been read and wait.
-        Some(streamed) => (streamed, 3),
-        None => (body, 1),
+    let (body, waiting) = match Handover::take_from(&mut parts.extensions) {
+        // Behind the replies that HTTP/2 holds, about two more have been read and wait.
+        Some(streamed) => (streamed, 2),
+        None => (body, 0),
     };
-    let (body, weight) = match codec {
-        None => (body, weight),
+    let (body, waiting) = match codec {
+        None => (body, waiting),
         Some(codec) => {
             parts.headers.insert(ENCODING, codec.header_value());
             let plain = Uncompressed {
                 body,
-                meter: Meter::new(account.clone(), weight),
+                meter: Meter::new(account.clone(), waiting),
                 last: None,
             };
-            (codec.compress_body(Body::new(plain)), 1)
+            (codec.compress_body(Body::new(plain)), 0)
         }
     };
     let call = Arc::new(call);
@@ -94,7 +94,7 @@ pub fn charged(
         parts,
         Charged {
             body,
-            meter: Meter::new(account, weight),
+            meter: Meter::new(account, waiting),
             call,
         },
     )
@@ -103,28 +103,46 @@ pub fn charged(
 /// Charges for a whole message at its first piece, since the others are in memory already.
 struct Meter {
     account: Arc<Account>,
-    weight: usize,
-    /// The charge of a message that has more bytes to come, and how many.
-    unfinished: Option<(Arc<Charge>, usize)>,
+    /// How many messages like the latest have been read and wait behind it.
+    waiting: usize,
+    /// Their charge, which all unwritten messages share, and the size that it assumes.
+    ahead: (Weak<Charge>, usize),
+    /// The charges of a message that has more bytes to come, and how many.
+    unfinished: Option<(Charges, usize)>,
 }
 
+type Charges = [Arc<Charge>; 2];
+
 impl Meter {
-    fn new(account: Arc<Account>, weight: usize) -> Meter {
+    fn new(account: Arc<Account>, waiting: usize) -> Meter {
         Meter {
             account,
-            weight,
+            waiting,
+            ahead: Default::default(),
             unfinished: None,
         }
     }
 
-    fn charge(&mut self, piece: &[u8]) -> Arc<Charge> {
-        let (charge, bytes) = self.unfinished.take().unwrap_or_else(|| {
+    fn charge(&mut self, piece: &[u8]) -> Charges {
+        let (charges, bytes) = self.unfinished.take().unwrap_or_else(|| {
             let length = piece.get(1..HEADER_BYTES).map(|mut it| it.get_u32());
             let bytes = (HEADER_BYTES + length.unwrap_or(0) as usize).max(piece.len());
-            (Arc::new(self.account.charge(bytes * self.weight)), bytes)
+            let own = Arc::new(self.account.charge(bytes));
+            let ahead = (self.waiting > 0).then(|| self.charge_ahead(bytes));
+            ([ahead.unwrap_or_else(|| own.clone()), own], bytes)
         });
-        self.unfinished = (bytes > piece.len()).then(|| (charge.clone(), bytes - piece.len()));
-        charge
+        self.unfinished = (bytes > piece.len()).then(|| (charges.clone(), bytes - piece.len()));
+        charges
+    }
+
+    fn charge_ahead(&mut self, bytes: usize) -> Arc<Charge> {
+        let (shared, assumed) = &self.ahead;
+        let is_alike = bytes.abs_diff(*assumed) <= assumed / 4;
+        shared.upgrade().filter(|_| is_alike).unwrap_or_else(|| {
+            let charge = Arc::new(self.account.charge(bytes * self.waiting));
+            self.ahead = (Arc::downgrade(&charge), bytes);
+            charge
+        })
     }
 }
 
@@ -132,7 +150,7 @@ impl Meter {
 struct Uncompressed {
     body: Body,
     meter: Meter,
-    last: Option<Arc<Charge>>,
+    last: Option<Charges>,
 }
 
 impl http_body::Body for Uncompressed {
@@ -163,7 +181,7 @@ pub struct Charged {
 
 struct Unwritten {
     bytes: Bytes,
-    _charges: [Arc<Charge>; 2],
+    _charges: (Charges, Arc<Charge>),
 }
 
 impl AsRef<[u8]> for Unwritten {
@@ -185,7 +203,7 @@ impl http_body::Body for Charged {
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         let charge = |bytes: Bytes| {
-            let _charges = [self.meter.charge(&bytes), self.call.clone()];
+            let _charges = (self.meter.charge(&bytes), self.call.clone());
             Bytes::from_owner(Unwritten { bytes, _charges })
         };
         Poll::Ready(frame.map(|frame| Ok(frame?.map_data(charge))))

@@ -12,7 +12,7 @@ use stratalog_api::Error;
 use stratalog_api::v1::{SubscribeRequest, SubscribeResponse};
 use stratalog_raft::LogNumber;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::deliver::{Unsent, check_consumer};
 use crate::wire::{CloseStream, Granted, PollLeases};
@@ -21,8 +21,11 @@ use crate::{Node, deadline};
 /// Enough for a producer's usual largest batch, which takes a walk over its records to cut.
 const REPLY_BYTES: usize = 5 << 18;
 /// Many busy streams share this, so that together they stay well within the clients' memory.
-const ALL_REPLIES_BYTES: usize = 48 << 20;
+/// It is low because those that began first still hold replies of their earlier share.
+const ALL_REPLIES_BYTES: usize = 16 << 20;
 const LEAST_REPLY_BYTES: usize = 32 << 10;
+/// A stream that waits for its next grant still counts this long, since its replies may be unwritten.
+const BUSY_FOR: Duration = Duration::from_secs(1);
 /// How many answers of the leader may wait to be read.
 const GRANTS_AHEAD: usize = 16_384;
 /// How long a stream waits for its group to have a leader again.
@@ -146,10 +149,13 @@ impl Subscription {
         while let Ok(reply) = replies.reserve().await {
             let mut membership = None;
             let mut next = match unsent.is_empty() {
-                true => {
-                    busy = None;
-                    granted.recv().await
-                }
+                true => match timeout(BUSY_FOR, granted.recv()).await {
+                    Ok(next) => next,
+                    Err(_) => {
+                        busy = None;
+                        granted.recv().await
+                    }
+                },
                 false => granted.try_recv().ok(),
             };
             while let Some(granted_now) = next {
