@@ -1,7 +1,7 @@
 //! `stratalog cluster`, and `serve --join`.
 
 use serde_json::{Value, json};
-use stratalog_tests::{Cluster, wait_until};
+use stratalog_tests::{Cluster, Node, wait_until};
 
 fn status(cluster: &Cluster) -> Value {
     cluster.cli("cluster status").json()
@@ -78,7 +78,7 @@ fn three_nodes_shrink_to_one_at_once() {
 }
 
 #[test]
-fn members_restart_although_the_node_that_they_joined_through_is_now_a_stranger() {
+fn a_founder_that_lost_its_disk_is_stopped_by_the_others_and_rejoins_them() {
     let mut cluster = Cluster::start(1);
     join(&mut cluster);
     join(&mut cluster);
@@ -87,8 +87,29 @@ fn members_restart_although_the_node_that_they_joined_through_is_now_a_stranger(
     cluster.cli("cluster rebalance").ok();
     wait_until("a healthy cluster", || status(&cluster)["healthy"] == true);
     cluster.kill_all();
-    std::fs::remove_dir_all(&cluster.node(1).data_dir).unwrap();
+    let wipe = |node: &Node| std::fs::remove_dir_all(&node.data_dir).unwrap();
+
+    // With the others down it cannot know. They start although they joined through it.
+    wipe(cluster.node(1));
     cluster.node_mut(1).start();
     cluster.start_all();
     assert_eq!(cluster.node(2).cli("consume t --until end").ok(), "a\n");
+    let seed = cluster.node(2).peer_address();
+    let founder = cluster.node_mut(1);
+    founder.wait().fails("--join");
+
+    // Under a host name, it listens for them before it founds anything.
+    let named = founder.peer_address().replace("127.0.0.1", "localhost");
+    founder.peers = Some(format!("1={named}"));
+    wait_until("it to stop without having served", || {
+        wipe(founder);
+        let refused = founder.serve_command().run();
+        let has_served = String::from_utf8_lossy(&refused.stdout).contains("is ready");
+        refused.fails("--join");
+        !has_served
+    });
+
+    (founder.peers, founder.args) = (None, vec!["--join".into(), seed]);
+    founder.start();
+    assert_eq!(founder.cli("consume t --until end").ok(), "a\n");
 }

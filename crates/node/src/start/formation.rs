@@ -2,22 +2,27 @@
 //!
 //! A cluster is founded only when every node in `--peers` answers that it has none, and then by
 //! the lowest id. So a node with an empty disk can never start a second cluster beside the first.
+//! A node that is given no others has nobody to ask, so it stops if a cluster comes looking for it.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
 use stratalog_engine::stored;
+use stratalog_raft::{Mesh, NodeId};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Config, StartError};
+use super::{Config, REMIND_EVERY, StartError};
+use crate::Node;
 use crate::wire::Identity;
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-const REMIND_EVERY: Duration = Duration::from_secs(5);
+/// Members dial a node that is down a few times in this long.
+const LISTEN_BEFORE_FOUNDING: Duration = Duration::from_millis(750);
 
 async fn greet(config: &Config, address: &str) -> Result<Identity, String> {
     let greeting = stratalog_raft::greet(address, config.peer_tls.as_ref(), Bytes::new());
@@ -72,13 +77,19 @@ pub(super) async fn check_cluster(config: &Config, own: &Identity) -> Result<(),
 }
 
 /// Gives `own` a cluster, waiting for the other nodes as long as it takes.
-pub(super) async fn find_cluster(config: &Config, own: &mut Identity) -> Result<(), StartError> {
+pub(super) async fn find_cluster(config: &Config, mesh: &Mesh, own: &mut Identity) -> Result<(), StartError> {
     let mut remind_at = Instant::now() + REMIND_EVERY / 5;
     loop {
         let answers = ask_others(config).await;
         let others: Vec<&Identity> = answers.iter().flat_map(|(_, answer)| answer).collect();
         if let Some(member) = others.iter().find(|other| !other.cluster.is_empty()) {
             return enter(config, own, member).await;
+        }
+        if answers.is_empty()
+            && !is_loopback(&config.peer_address)
+            && let Ok(caller) = timeout(LISTEN_BEFORE_FOUNDING, mesh.next_stranger()).await
+        {
+            return Err(StartError::Refused(missed_by(caller, own.node)));
         }
         let is_lowest = config.peers.keys().all(|&id| id >= own.node);
         if others.len() == answers.len() && is_lowest && config.join.is_none() {
@@ -111,6 +122,28 @@ pub(super) async fn find_cluster(config: &Config, own: &mut Identity) -> Result<
         }
         sleep(ASK_EVERY).await;
     }
+}
+
+/// Such a node has no cluster beyond its own host, and is not worth slowing down.
+fn is_loopback(address: &str) -> bool {
+    (address.parse::<SocketAddr>()).is_ok_and(|address| address.ip().is_loopback())
+}
+
+/// Stops a cluster of one that stands where another cluster has a member, most likely that member
+/// without its disk. Clients of the other cluster would write to it unawares.
+pub(super) async fn stop_if_missed(node: Node) {
+    loop {
+        let caller = node.mesh().next_stranger().await;
+        if node.catalog().nodes().len() == 1 {
+            return node.fail(missed_by(caller, node.id));
+        }
+    }
+}
+
+fn missed_by(caller: NodeId, node: NodeId) -> String {
+    format!(
+        "node {caller} looks for node {node} of its cluster at this address, and this data directory is not from that cluster; to rejoin it, start with an empty directory and --join, or else pass another --peer-listen"
+    )
 }
 
 async fn enter(config: &Config, own: &mut Identity, member: &Identity) -> Result<(), StartError> {

@@ -22,12 +22,16 @@ use stratalog_tls::PeerTls;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub(crate) use identity::LOG as IDENTITY_LOG;
+
 use crate::catalog::{self, CatalogMachine};
 use crate::machines::INTERNAL_TOPICS;
 use crate::reconcile::{self, Reconciler};
 use crate::wire::Identity;
 use crate::{Core, Node, TokenHash, calls, group, retention};
 
+/// Inside the data directory.
+pub(crate) const STORE_DIR: &str = "store";
 const REMIND_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -87,7 +91,7 @@ impl Node {
             greeter(told.clone()),
         )?;
         if own.cluster.is_empty() {
-            formation::find_cluster(&config, &mut own).await?;
+            formation::find_cluster(&config, &mesh, &mut own).await?;
             identity::save(&store, &own).await?;
             *told.lock() = own.clone();
         }
@@ -146,11 +150,6 @@ impl Node {
         }))
     }
 }
-
-pub(crate) use identity::LOG as IDENTITY_LOG;
-
-/// Inside the data directory.
-pub(crate) const STORE_DIR: &str = "store";
 
 async fn open_store(config: &Config) -> Result<(Store, Identity), StartError> {
     let dir = config.data_dir.join(STORE_DIR);
@@ -309,6 +308,7 @@ async fn take_up_work(node: &Node, config: &Config, own: &Identity) -> Result<()
     node.spawn(reconcile::report_moves(node.clone()));
     node.spawn(reconcile::report_faults(node.clone()));
     node.spawn(crate::cluster::stop_once_removed(node.clone()));
+    node.spawn(formation::stop_if_missed(node.clone()));
     node.spawn(retention::enforce(node.clone()));
     node.spawn(group::keep_view(node.clone()));
     node.host.open_for_leadership();

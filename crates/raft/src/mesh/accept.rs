@@ -86,7 +86,11 @@ fn admit<'a>(mesh: &'a Mesh, hello: &Hello) -> Result<Option<&'a Cluster>, Strin
     if hello.lane() == Lane::Greeting {
         return Ok(None);
     }
-    match mesh.0.cluster.get() {
+    let cluster = mesh.0.cluster.get();
+    if hello.to == mesh.0.node && cluster.is_none_or(|own| own.id != hello.cluster) {
+        mesh.0.stranger.send_replace(hello.from);
+    }
+    match cluster {
         None => Err("it has not joined a cluster yet".into()),
         Some(cluster) if cluster.id != hello.cluster => {
             Err(format!("it belongs to another cluster, {}", cluster.id))

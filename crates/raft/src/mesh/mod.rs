@@ -61,6 +61,8 @@ struct Shared {
     peers_changed: watch::Sender<()>,
     /// A peer dialled this node, so it may be worth dialling back.
     dialled: Notify,
+    /// The last node that took this one for a member of a cluster which it is not in.
+    stranger: watch::Sender<NodeId>,
     claims: RwLock<Claims>,
     phase: AtomicU8,
     full: AtomicBool,
@@ -143,6 +145,7 @@ impl Mesh {
             peers: RwLock::default(),
             peers_changed: watch::Sender::new(()),
             dialled: Notify::new(),
+            stranger: watch::Sender::default(),
             claims: RwLock::default(),
             phase: AtomicU8::new(Phase::Starting as u8),
             full: AtomicBool::new(false),
@@ -200,6 +203,13 @@ impl Mesh {
     /// Signals when a peer comes up, goes down, or changes its mind about leading.
     pub fn peer_changes(&self) -> watch::Receiver<()> {
         self.0.peers_changed.subscribe()
+    }
+
+    /// The next node that dials this one by its id, for a cluster that this one is not in.
+    pub async fn next_stranger(&self) -> NodeId {
+        let mut stranger = self.0.stranger.subscribe();
+        let _ = stranger.changed().await;
+        *stranger.borrow()
     }
 
     /// Sends a request to the handler of a peer's upper layer, at once.
