@@ -136,6 +136,24 @@ fn an_ephemeral_group_starts_at_the_end_and_goes_with_its_consumer() {
 }
 
 #[test]
+fn an_ephemeral_group_frees_no_record_that_nobody_has_read() {
+    let cluster = with_records("unread\n");
+    cluster.cli("topic alter t --retention consumed --yes").ok();
+    cluster.cli("group create g -t t --ephemeral --lease 1h").ok();
+    // Retention takes topics in the order of their names.
+    cluster.cli("topic create u -p 1 --retention consumed").ok();
+    for freed in 1..=2 {
+        cluster.cli("produce u read").ok();
+        cluster.cli("consume u -g h -n 1").ok();
+        wait_until("retention to have run", || {
+            cluster.cli("topic describe u").json()["partitions"][0]["start_offset"] == freed
+        });
+    }
+    assert_eq!(cluster.cli("consume t --until end").ok(), "unread\n");
+    assert!(cluster.cli("topic describe t").ok().contains("no group"));
+}
+
+#[test]
 fn a_command_gets_the_record_as_data() {
     let cluster = with_records("");
     cluster

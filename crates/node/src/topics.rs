@@ -220,16 +220,15 @@ fn kept_by(topic: &Topic, partitions: &[InspectedLog]) -> Vec<String> {
         reasons.insert(format!("age: records stay for {age}"));
     }
     for (bounds, pins) in held().filter(|_| rule.waits_for_groups) {
-        match pins.iter().min_by_key(|pin| pin.offset) {
-            None => reasons.insert(
-                "no group: records stay until the topic has one, and it has read them".into(),
-            ),
-            Some(pin) if pin.offset < bounds.end => reasons.insert(format!(
-                "group {}: it has not finished with them",
-                pin.group_name
-            )),
-            Some(_) => false,
-        };
+        if pins.iter().all(|pin| pin.ephemeral) {
+            let reason = "no group: records stay until the topic has one, and it has read them";
+            reasons.insert(reason.into());
+        } else if let Some(pin) = pins.iter().min_by_key(|pin| pin.offset)
+            && pin.offset < bounds.end
+        {
+            let group = &pin.group_name;
+            reasons.insert(format!("group {group}: it has not finished with them"));
+        }
     }
     reasons.into_iter().collect()
 }

@@ -1035,6 +1035,9 @@ pub struct Pin {
     /// Of the group's leader. A pin from an earlier term than the stored one is ignored.
     #[prost(uint64, tag = "5")]
     pub term: u64,
+    /// Such a group only looks on: it keeps records, and its finishing with them frees none.
+    #[prost(bool, tag = "6")]
+    pub ephemeral: bool,
 }
 /// A partition's saved state.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -12,7 +12,7 @@ const DEFAULT_AGE_MS: u64 = 7 * 24 * 3600 * 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AgeRule {
     pub age_ms: u64,
-    /// Records also stay until the topic has groups and all of them have finished.
+    /// Records also stay until the topic has a lasting group and all groups have finished.
     pub waits_for_groups: bool,
 }
 
@@ -33,9 +33,10 @@ impl From<Option<Retention>> for AgeRule {
 impl PartitionState {
     /// The offset before which nothing is held for a group.
     fn unheld_before(&self, waits_for_groups: bool) -> u64 {
-        let pinned = self.pins().map(|pin| pin.offset).min();
+        let pinned = self.pins().map(|pin| pin.offset);
         match waits_for_groups {
-            true => pinned.unwrap_or(0).min(self.bounds.end),
+            true if self.pins().all(|pin| pin.ephemeral) => 0,
+            true => pinned.fold(self.bounds.end, u64::min),
             false => self.bounds.end,
         }
     }

@@ -55,6 +55,7 @@ impl PartitionState {
             offset,
             refuse_at,
             term: 1,
+            ephemeral: false,
         }];
         self.run(
             Kind::Pins(Pins {

@@ -168,11 +168,12 @@ impl Leader {
         clamp: bool,
         give_up: Instant,
     ) -> Result<(), Error> {
-        let name = self.peek(id, |live| {
+        let (name, ephemeral) = self.peek(id, |live| {
             live.pinned
                 .holds
                 .extend(changes.iter().map(|&(source, _)| (source, None)));
-            live.group.ledger().name().to_owned()
+            let ledger = live.group.ledger();
+            (ledger.name().to_owned(), ledger.definition().ephemeral)
         })?;
         let (name, term) = (&name, self.leadership.term());
         let set = |(source, hold): (Source, Option<Hold>)| async move {
@@ -182,6 +183,7 @@ impl Leader {
                 offset,
                 refuse_at,
                 term,
+                ephemeral,
             };
             let pins = Pins {
                 set: hold.map(pin).into_iter().collect(),
