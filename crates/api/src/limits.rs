@@ -42,6 +42,9 @@ pub const REPLY_BYTES: usize = 3 * MIB;
 /// How long a partition recognises a request that is sent again.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
 
+/// The most producer ids that one partition remembers within that time.
+pub const PRODUCER_IDS: usize = 1_000_000;
+
 /// The longest that a long poll waits.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(60);
 

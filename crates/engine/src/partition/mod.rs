@@ -115,6 +115,7 @@ impl PartitionState {
         sender: &Sender,
         previous: Option<u64>,
         checksum: u32,
+        now_ms: u64,
     ) -> Result<Option<StoredSequence>, Error> {
         if let Some(stored) = self.sequences.find(sender, checksum)? {
             return Ok(Some(stored));
@@ -125,6 +126,7 @@ impl PartitionState {
             return Err(Error::new(ErrorReason::StaleLayout, message));
         }
         self.sequences.check_order(sender, previous)?;
+        self.sequences.check_room(sender, now_ms)?;
         check_backlog(self.pins(), self.bounds.end).map(|()| None)
     }
 

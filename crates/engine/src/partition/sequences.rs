@@ -99,15 +99,35 @@ impl Sequences {
         Err(Error::new(ErrorReason::OutOfOrder, message))
     }
 
+    /// Refuses a new producer while too many are remembered, unless recording it would forget some.
+    pub fn check_room(&self, sender: &Sender, now_ms: u64) -> Result<(), Error> {
+        if self.producers.len() < limits::PRODUCER_IDS
+            || self.producers.contains_key(&sender.producer)
+            || self.is_sweep_due(now_ms)
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{} producer ids have written here in 15 minutes, which is the limit; keep an id, and \
+             number its requests",
+            limits::PRODUCER_IDS
+        );
+        Err(Error::new(ErrorReason::LimitExceeded, message))
+    }
+
     pub fn record(&mut self, sender: &Sender, extent: Extent, remark: Option<Remark>) {
         self.sweep(extent.append_time_ms);
         let producer = match self.producers.get_mut(&sender.producer) {
             Some(producer) => producer,
-            // Copied, or the id would keep its whole request in memory.
-            None => (self
-                .producers
-                .entry(Bytes::copy_from_slice(&sender.producer)))
-            .or_default(),
+            None => {
+                // Copied, or the id would keep its whole request in memory.
+                let id = Bytes::copy_from_slice(&sender.producer);
+                self.producers.entry(id).or_insert(Producer {
+                    // Where ids are many, each sends once.
+                    stored: VecDeque::with_capacity(1),
+                    ..Producer::default()
+                })
+            }
         };
         producer.last_ms = extent.append_time_ms;
         let (Ok(at) | Err(at)) = producer.search(sender.sequence, sender.layout);
@@ -130,12 +150,17 @@ impl Sequences {
         }
     }
 
+    fn is_sweep_due(&self, now_ms: u64) -> bool {
+        now_ms >= self.swept_ms + SWEEP_EVERY_MS
+    }
+
     /// Goes by append times, so that every replica forgets the same producers.
     fn sweep(&mut self, now_ms: u64) {
-        if now_ms >= self.swept_ms + SWEEP_EVERY_MS {
+        if self.is_sweep_due(now_ms) {
             self.swept_ms = now_ms;
             let window = limits::RETRY_WINDOW.as_millis() as u64;
             (self.producers).retain(|_, producer| producer.last_ms + window >= now_ms);
+            self.producers.shrink_to(self.producers.len() * 2);
         }
     }
 

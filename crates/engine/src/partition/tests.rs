@@ -38,7 +38,7 @@ impl PartitionState {
     ) -> Result<u64, ErrorReason> {
         let checksum = sender.sequence as u32;
         if let Some(stored) = self
-            .admit(&sender, previous, checksum)
+            .admit(&sender, previous, checksum, now_ms)
             .map_err(|e| e.reason())?
         {
             return Ok(stored.base_offset);
@@ -74,7 +74,7 @@ fn a_request_that_failed_is_stored_once_even_after_a_later_one() {
     assert_eq!(state.send(sender(5, 4), None, 0), Ok(10));
     assert_eq!(state.send(sender(5, 4), None, 0), Ok(10));
     assert_eq!(state.send(sender(6, 4), None, 0), Ok(0));
-    let reused = state.admit(&sender(6, 4), None, 99).unwrap_err();
+    let reused = state.admit(&sender(6, 4), None, 99, 0).unwrap_err();
     assert_eq!(reused.reason(), ErrorReason::SequenceReused);
 }
 
@@ -109,6 +109,23 @@ fn unanswered_sequences_are_remembered_for_the_retry_window() {
     state.send(other(0), None, 15 * 60_000).unwrap();
     assert_eq!(state.send(pipelined(1), None, 15 * 60_000), Ok(10));
     state.send(other(1), None, 17 * 60_000).unwrap();
+    assert_eq!(state.sequences.save().producers.len(), 1);
+}
+
+#[test]
+fn too_many_producer_ids_are_refused_until_old_ones_are_forgotten() {
+    let mut state = PartitionState::default();
+    let numbered = |id: usize, sequence| Sender {
+        producer: id.to_string().into(),
+        ..sender(sequence, 0)
+    };
+    for id in 0..stratalog_api::limits::PRODUCER_IDS {
+        (state.sequences).record(&numbered(id, 0), Extent::default(), None);
+    }
+    let refusal = state.admit(&sender(0, 0), None, 0, 0).unwrap_err();
+    assert_eq!(refusal.reason(), ErrorReason::LimitExceeded);
+    assert_eq!(state.admit(&numbered(7, 1), None, 0, 0), Ok(None));
+    assert_eq!(state.send(sender(0, 0), None, 16 * 60_000), Ok(0));
     assert_eq!(state.sequences.save().producers.len(), 1);
 }
 

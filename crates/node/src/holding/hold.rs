@@ -183,6 +183,7 @@ impl Call for Hold {
                 } else {
                     lead.sequences
                         .check_order(&sender, self.previous_sequence)?;
+                    lead.sequences.check_room(&sender, node.now_ms())?;
                     if let Some(refusal) = self.refusal {
                         return Err(refusal.into());
                     }

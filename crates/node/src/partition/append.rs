@@ -119,7 +119,7 @@ impl Call for Append {
         let offer = partition.offer(batch, traits, sender.layout).await?;
         let appended = partition.decide(|lead| {
             let checksum = offer.body.checksum();
-            match (lead.state).admit(&sender, self.previous_sequence, checksum)? {
+            match (lead.state).admit(&sender, self.previous_sequence, checksum, node.now_ms())? {
                 Some(first_try) => Ok(Appended {
                     base_offset: first_try.base_offset,
                     duplicate: true,
