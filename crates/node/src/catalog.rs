@@ -23,6 +23,8 @@ pub(crate) const LOG: LogNumber = stratalog_engine::catalog::CATALOG_LOG;
 
 /// How long a change waits for a slow node to learn of it.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a listing waits for the leader before it makes do with this node's copy.
+const FRESHNESS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct CatalogMachine {
     node: Weak<Core>,
@@ -87,6 +89,16 @@ impl Node {
     /// The catalog with every change that was made before this call.
     pub(crate) async fn fresh_catalog(&self) -> Result<Arc<Catalog>, Error> {
         self.ask_catalog(None, deadline()).await
+    }
+
+    /// The catalog to list from: the latest if its leader answers, and else this node's, unless
+    /// this node has just started and may have only the beginning of it.
+    pub(crate) async fn listed_catalog(&self) -> Result<Arc<Catalog>, Error> {
+        if !self.is_ready() {
+            return self.fresh_catalog().await;
+        }
+        let _ = timeout(FRESHNESS_TIMEOUT, self.fresh_catalog()).await;
+        Ok(self.catalog())
     }
 
     /// The topic called `name`. It asks the catalog's leader before it says that there is none.

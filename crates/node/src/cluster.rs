@@ -1,23 +1,20 @@
-//! Looking at the cluster and its logs, and taking nodes out of it.
+//! Looking at the cluster, and taking nodes out of it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stratalog_api::Error;
-use stratalog_api::v1::{self, ErrorReason};
+use stratalog_api::{Error, v1};
 use stratalog_engine::stored::catalog_request::Kind;
 use stratalog_engine::stored::{NodeRole, SetRole};
-use stratalog_raft::{LogNumber, NodeId};
+use stratalog_raft::NodeId;
 use tokio::time::{sleep, timeout};
 
 use crate::calls::Call;
-use crate::partition::Partition;
-use crate::wire::{AskLoad, AskRemoved, Inspect, InspectedLog, Inspection, Load, Removed};
+use crate::wire::{AskLoad, AskRemoved, Load, Removed};
 use crate::{Node, catalog};
 
 /// A description leaves out a node that takes longer than this.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const ASK_REMOVED_EVERY: Duration = Duration::from_secs(2);
 const PROBLEMS_SHOWN: usize = 20;
 
@@ -95,74 +92,31 @@ impl Node {
             .map(drop)
     }
 
-    /// Each of `logs` as its leader sees it, or why no leader answered.
-    pub(crate) async fn inspect(&self, logs: &[LogNumber]) -> Vec<InspectedLog> {
-        let mut inspected = vec![InspectedLog::default(); logs.len()];
-        let mut by_leader: BTreeMap<NodeId, Vec<usize>> = BTreeMap::new();
-        for (at, &log) in logs.iter().enumerate() {
-            match self.leader(log) {
-                Ok(leader) => by_leader.entry(leader).or_default().push(at),
-                Err(error) => inspected[at] = failed(error),
+    pub(crate) fn load(&self) -> Load {
+        let catalog = self.catalog();
+        let mut load = Load::default();
+        for replica in self.host.replicas() {
+            load.replicas += 1;
+            load.size_bytes += replica.records().size();
+            if replica.leads() {
+                let placement = catalog.placement(replica.log());
+                let voters = catalog.staying_nodes() as usize;
+                let wanted = placement.map_or(voters, |placement| placement.replicas.len());
+                load.leaders += 1;
+                load.under_replicated += u32::from(replica.in_sync().len() < wanted);
             }
         }
-        let ask = |(leader, places): (NodeId, Vec<usize>)| async move {
-            let logs = places.iter().map(|&at| logs[at]).collect();
-            let answer = timeout(ANSWER_TIMEOUT, self.call(leader, Inspect { logs })).await;
-            let silent = |_| {
-                Error::new(
-                    ErrorReason::Unavailable,
-                    format!("node {leader} did not answer"),
-                )
-            };
-            let answers = match answer.map_err(silent).flatten() {
-                Ok(inspection) => inspection.logs,
-                Err(error) => vec![failed(error); places.len()],
-            };
-            places.into_iter().zip(answers)
-        };
-        for (at, log) in join_all(by_leader.into_iter().map(ask))
-            .await
-            .into_iter()
-            .flatten()
-        {
-            inspected[at] = log;
-        }
-        inspected
-    }
-
-    fn inspect_here(&self, log: LogNumber) -> Option<InspectedLog> {
-        let replica = self.host.replica(log).filter(|replica| replica.leads())?;
-        let pins = |partition: std::sync::Arc<Partition>| {
-            partition.with_state(|state| state.pins().cloned().collect())
-        };
-        Some(InspectedLog {
-            error: None,
-            leader: self.id,
-            in_sync: replica.in_sync(),
-            size_bytes: replica.records().size(),
-            bounds: Some(self.machines.get(log)?.bounds()),
-            pins: self.machines.get_as(log).map(pins).unwrap_or_default(),
-        })
-    }
-}
-
-fn failed(error: Error) -> InspectedLog {
-    InspectedLog {
-        error: Some(error.into()),
-        ..InspectedLog::default()
-    }
-}
-
-impl Call for Inspect {
-    type Reply = Inspection;
-
-    async fn serve(self, node: Node) -> Result<Inspection, Error> {
-        let inspect = |log| {
-            node.inspect_here(log)
-                .unwrap_or_else(|| failed(node.not_leader(log)))
-        };
-        let logs = self.logs.into_iter().map(inspect).collect();
-        Ok(Inspection { logs })
+        load.problems
+            .extend(self.mesh().is_full().then(|| "its disk is full".into()));
+        let lost = catalog.placements().filter_map(|placement| {
+            let (log, nodes) = (placement.log, catalog.lost_disks(placement)?);
+            let is_lost_here = nodes.contains(&self.id) && self.mesh().leader(log).is_none();
+            Some(log).zip(is_lost_here.then(|| catalog.explain_loss(log))?)
+        });
+        let faults = self.faults().into_iter().chain(lost).take(PROBLEMS_SHOWN);
+        (load.problems)
+            .extend(faults.map(|(log, fault)| format!("{}: {fault}", catalog.name_of(log))));
+        load
     }
 }
 
@@ -199,31 +153,3 @@ impl Call for AskLoad {
     }
 }
 
-impl Node {
-    pub(crate) fn load(&self) -> Load {
-        let catalog = self.catalog();
-        let mut load = Load::default();
-        for replica in self.host.replicas() {
-            load.replicas += 1;
-            load.size_bytes += replica.records().size();
-            if replica.leads() {
-                let placement = catalog.placement(replica.log());
-                let voters = catalog.staying_nodes() as usize;
-                let wanted = placement.map_or(voters, |placement| placement.replicas.len());
-                load.leaders += 1;
-                load.under_replicated += u32::from(replica.in_sync().len() < wanted);
-            }
-        }
-        load.problems
-            .extend(self.mesh().is_full().then(|| "its disk is full".into()));
-        let lost = catalog.placements().filter_map(|placement| {
-            let (log, nodes) = (placement.log, catalog.lost_disks(placement)?);
-            let is_lost_here = nodes.contains(&self.id) && self.mesh().leader(log).is_none();
-            Some(log).zip(is_lost_here.then(|| catalog.explain_loss(log))?)
-        });
-        let faults = self.faults().into_iter().chain(lost).take(PROBLEMS_SHOWN);
-        (load.problems)
-            .extend(faults.map(|(log, fault)| format!("{}: {fault}", catalog.name_of(log))));
-        load
-    }
-}

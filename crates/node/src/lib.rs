@@ -16,6 +16,7 @@ mod find;
 mod governor;
 mod group;
 mod holding;
+mod inspect;
 mod machines;
 mod metrics;
 mod outbox;

@@ -38,13 +38,13 @@ pub(crate) fn create(
     node: &Node,
     topic: &Topic,
     partition: u32,
-) -> Result<Arc<dyn Hosted>, String> {
+) -> Arc<dyn Hosted> {
     let log = topic.placements[partition as usize].log;
     match topic.kind() {
-        TopicKind::Records => Ok(Partition::new(node.clone(), topic.id, log, partition)),
-        TopicKind::Delay => Ok(Holding::level(node.clone(), log)),
-        TopicKind::Held => Ok(Holding::shard(node.clone(), log)),
-        TopicKind::Groups => Ok(Shard::new(node.clone(), log, partition)),
+        TopicKind::Records => Partition::new(node.clone(), topic.id, log, partition),
+        TopicKind::Delay => Holding::level(node.clone(), log),
+        TopicKind::Held => Holding::shard(node.clone(), log),
+        TopicKind::Groups => Shard::new(node.clone(), log, partition),
     }
 }
 

@@ -151,7 +151,7 @@ async fn start_replica(
         founders: placement.founders.iter().map(founder).collect(),
         eager: false,
     };
-    let machine = machines::create(node, topic, partition)?;
+    let machine = machines::create(node, topic, partition);
     node.machines.insert(placement.log, machine.clone());
     let started = node.host.start(spec, goal_of(placement), machine).await;
     started.map(drop).map_err(|error| error.to_string())

@@ -11,13 +11,11 @@ use stratalog_engine::partition::retention::AgeRule;
 use stratalog_engine::stored::catalog_request::Kind;
 use stratalog_engine::stored::{Topic, TopicKind};
 use stratalog_route::retry;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::wire::{InspectedLog, TrimPartition};
 use crate::{Node, deadline, invalid};
 
-/// How long describing waits for the catalog's leader before it makes do with this node's copy.
-const FRESHNESS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Thousands of partitions take some seconds to start.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const TRIMS_AT_ONCE: usize = 512;
@@ -57,20 +55,6 @@ impl Node {
             }
         }
         Ok(())
-    }
-
-    /// The latest catalog if its leader answers, and else this node's.
-    pub(crate) async fn best_catalog(&self) -> Arc<Catalog> {
-        let _ = timeout(FRESHNESS_TIMEOUT, self.fresh_catalog()).await;
-        self.catalog()
-    }
-
-    /// The catalog to list from. A node that has just started may have only the beginning of it.
-    pub(crate) async fn listed_catalog(&self) -> Result<Arc<Catalog>, Error> {
-        match self.is_ready() {
-            true => Ok(self.best_catalog().await),
-            false => self.fresh_catalog().await,
-        }
     }
 
     pub(crate) async fn list_topics(
