@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from subprocess import TimeoutExpired
 
 from . import disk
 from .processes import Failure
@@ -16,6 +17,8 @@ from .scenario import RATE, Reading, Scenario, Session, bulk, writing
 from .systems.cluster import Cluster, Shape
 
 Product = Callable[[Shape], Cluster]
+# What costs one series or cluster its figures, and not the whole run.
+FAILURES = Failure, OSError, TimeoutExpired
 
 
 class Series:
@@ -82,7 +85,7 @@ class Runner:
                     progress(f"{cluster.name}: starting")
                     self._run_on(cluster, clusters[product, shape])
                     progress(f"{cluster.name}: done in {time.monotonic() - start:.0f} s")
-            except Failure as failure:
+            except FAILURES as failure:
                 self._fail(failure)
 
     def _run_on(self, cluster: Cluster, chosen: list[tuple[Scenario, str]]) -> None:
@@ -109,7 +112,7 @@ class Runner:
             try:
                 if not series.failed:
                     step(series)
-            except Failure as failure:
+            except FAILURES as failure:
                 series.failed = True
                 self._fail(f"{series.scenario.rows[0].workload}: {failure}")
 

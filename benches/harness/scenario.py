@@ -17,6 +17,8 @@ CPU = "broker_cpu_us_per_record"
 KEYS = 100_000
 FULL_SECONDS = 2.0
 MIB = 1 << 20
+# The duration of a job that is to end by its count of records.
+UNTIMED = "150000ms"
 
 Metrics = dict[str, float]
 # One repeat's figures, by workload.
@@ -105,7 +107,7 @@ def writing(topic: str, size: int, **more: Any) -> Options:
 
 def bulk(topic: str, size: int, records: int, **more: Any) -> Options:
     """The options of a batching producer, which stops at `records` or after a `duration`."""
-    usual = {"batch_bytes": MIB, "in_flight_bytes": 32 * MIB, "duration": "150000ms"}
+    usual = {"batch_bytes": MIB, "in_flight_bytes": 32 * MIB, "duration": UNTIMED}
     return writing(topic, size, records=records, **(usual | more))
 
 

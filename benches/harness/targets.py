@@ -94,5 +94,7 @@ def table(report: Report) -> str:
     verdicts = [line[-1] for line in lines]
     held, missed = verdicts.count("yes"), verdicts.count("**no**")
     summary = f"Of {len(lines)} targets, {held} hold and {missed} do not."
+    if unmeasured := len(lines) - held - missed:
+        summary += f" Not measured: {unmeasured}."
     headings = ["Workload", "Figure", "Held against", "Target", "Reached", "Holds"]
     return f"{summary}\n\n{markdown(headings, lines)}"

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from .. import install
 from ..processes import LOOPBACK, Server, free_ports, run, wait_until
+from ..scenario import MIB
 from .cluster import Cluster, Options, Result, Shape, flags
 from .jvm import JavaDriver
 
 Properties = Mapping[str, str | int]
-MIB = 1 << 20
 
 # The heap of Kafka's start script, and the collector settings of its operations guide.
 BROKER_JVM = [

@@ -8,6 +8,7 @@ from ..processes import Failure
 from ..scenario import (
     KEYS,
     OURS,
+    UNTIMED,
     Reading,
     Row,
     Scenario,
@@ -25,7 +26,6 @@ from .streams import FEW_PARTITIONS
 TARGETS = 3
 # As many records as each system fans out in a few seconds.
 FANNED_OUT = {"stratalog": 1_500_000, "rabbitmq": 50_000}
-UNTIMED = "150000ms"
 
 
 def fan_out(workload: str, session: Session) -> Iterator[Reading]:
