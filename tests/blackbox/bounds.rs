@@ -16,8 +16,8 @@ use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit}
 use stratalog_api::limits::{LIST_ITEMS, REQUEST_BYTES};
 use stratalog_api::v1::*;
 use stratalog_api::{Error, NewRecord};
-use stratalog_client::{Client, ClientOptions};
-use stratalog_tests::{Cluster, PATIENCE, raw};
+use stratalog_client::Client;
+use stratalog_tests::{Cluster, PATIENCE, connect, raw};
 use tokio::task::JoinSet;
 use tonic::body::Body;
 use tonic::codegen::http;
@@ -58,11 +58,7 @@ impl Siege {
             .ok();
         cluster.cli("produce large").stdin(records.clone()).ok();
         cluster.cli("produce packed").stdin(records).ok();
-        let options = ClientOptions {
-            timeout: PATIENCE,
-            ..ClientOptions::default()
-        };
-        let normal = Client::connect_with(cluster.addresses(), options).await;
+        let normal = connect(&cluster.addresses()).await;
         let (pid, mut tasks) = (cluster.node_mut(1).process().id(), JoinSet::new());
         tasks.spawn(async move {
             while peak(pid).is_some_and(|peak| peak < CAP) {
@@ -71,7 +67,7 @@ impl Siege {
             let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL);
         });
         Siege {
-            normal: normal.unwrap(),
+            normal,
             cluster,
             pid,
             tasks,

@@ -139,7 +139,9 @@ fn an_ephemeral_group_starts_at_the_end_and_goes_with_its_consumer() {
 fn an_ephemeral_group_frees_no_record_that_nobody_has_read() {
     let cluster = with_records("unread\n");
     cluster.cli("topic alter t --retention consumed --yes").ok();
-    cluster.cli("group create g -t t --ephemeral --lease 1h").ok();
+    cluster
+        .cli("group create g -t t --ephemeral --lease 1h")
+        .ok();
     // Retention takes topics in the order of their names.
     cluster.cli("topic create u -p 1 --retention consumed").ok();
     for freed in 1..=2 {

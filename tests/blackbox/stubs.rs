@@ -1,8 +1,6 @@
 //! What a client that has only generated stubs, or only reflection, can do.
 
-use std::process::Command;
-
-use stratalog_tests::{Cluster, Process, did_not_run, repository, wait_until};
+use stratalog_tests::{Cluster, Process, python, repository, wait_until};
 use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -19,9 +17,8 @@ async fn channel(cluster: &Cluster) -> Channel {
 
 #[test]
 fn the_python_example_works_through_a_node_that_leads_none_of_its_partitions() {
-    let tools = repository().join("target/python");
-    if !tools.join("stubs").exists() {
-        return did_not_run("it needs `make python-stubs`");
+    if python().is_none() {
+        return;
     }
     let cluster = Cluster::start(3);
     // Two partitions leave one of three nodes without any. Which one is not known before.
@@ -30,11 +27,10 @@ fn the_python_example_works_through_a_node_that_leads_none_of_its_partitions() {
             cluster.node([1, 1, 2, 2, 3, 3][round % 6]),
             format!("orders-{round}"),
         );
-        let mut example = Command::new(tools.join("bin/python"));
+        let mut example = python().unwrap();
         example
             .arg(repository().join("docs/examples/orders.py"))
-            .args([node.address(), topic.clone()])
-            .env("PYTHONPATH", tools.join("stubs"));
+            .args([node.address(), topic.clone()]);
         let printed = Process::spawn("orders.py", &mut example).wait().ok();
         let (alice, bob): (Vec<_>, Vec<_>) =
             printed.lines().partition(|line| line.starts_with("alice"));

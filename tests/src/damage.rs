@@ -32,6 +32,23 @@ impl Damage {
     }
 }
 
+/// Flips a bit in the first `word` of each file in `directory` itself that has one.
+#[track_caller]
+pub fn flip_bit_in(directory: &Path, word: &str) {
+    let mut files = files_under(directory);
+    files.retain(|file| file.parent() == Some(directory) && !file.ends_with("reserve"));
+    let mut is_harmed = false;
+    for file in files {
+        let mut bytes = fs::read(&file).expect("the file is readable");
+        if let Some(at) = memchr::memmem::find(&bytes, word.as_bytes()) {
+            bytes[at] ^= 1;
+            fs::write(file, bytes).expect("the file is writable");
+            is_harmed = true;
+        }
+    }
+    assert!(is_harmed, "no file holds {word}");
+}
+
 /// The files under `directory` that are not empty, in order.
 pub fn files_under(directory: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();

@@ -15,6 +15,7 @@
 
 mod binary;
 mod cli;
+mod client;
 mod cluster;
 mod damage;
 mod disk;
@@ -32,13 +33,14 @@ mod wait;
 
 pub use binary::{binary, repository};
 pub use cli::{Cli, cli};
+pub use client::connect;
 pub use cluster::Cluster;
-pub use damage::{Damage, files_under};
+pub use damage::{Damage, files_under, flip_bit_in};
 pub use disk::Disk;
 pub use http::curl;
 pub use network::{CLIENTS, Flow, Network};
 pub use node::Node;
-pub use optional::did_not_run;
+pub use optional::{did_not_run, python};
 pub use port::Port;
 pub use process::{Finished, Process};
 pub use rig::Rig;

@@ -70,6 +70,11 @@ impl Node {
         cli(arguments).env("STRATALOG_SERVER", self.address())
     }
 
+    /// A `log` command on its data directory.
+    pub fn offline(&self, arguments: &str) -> Cli {
+        cli(&format!("log {arguments} --data-dir")).arg(&self.data_dir)
+    }
+
     /// The command that starts it, for tests that expect it to be refused.
     pub fn serve_command(&self) -> Cli {
         let mut command = cli(&format!(

@@ -152,4 +152,3 @@ impl Call for AskLoad {
         Ok(node.load())
     }
 }
-

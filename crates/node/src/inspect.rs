@@ -86,4 +86,3 @@ impl Call for Inspect {
         Ok(Inspection { logs })
     }
 }
-

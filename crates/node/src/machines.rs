@@ -34,11 +34,7 @@ pub(crate) trait Hosted: Machine + Any {
 }
 
 /// A new, empty machine for one partition of `topic`.
-pub(crate) fn create(
-    node: &Node,
-    topic: &Topic,
-    partition: u32,
-) -> Arc<dyn Hosted> {
+pub(crate) fn create(node: &Node, topic: &Topic, partition: u32) -> Arc<dyn Hosted> {
     let log = topic.placements[partition as usize].log;
     match topic.kind() {
         TopicKind::Records => Partition::new(node.clone(), topic.id, log, partition),

@@ -8,17 +8,13 @@ use stratalog_api::v1::record_service_client::RecordServiceClient;
 use stratalog_api::v1::*;
 use stratalog_api::{Batch, BatchBuilder, NewRecord, limits};
 use stratalog_client::Client;
-use stratalog_tests::{Cli, Cluster, Node, cli, files_under, wait_until};
+use stratalog_tests::{Cluster, flip_bit_in, wait_until};
 
 use super::{line, lines};
 
 fn size(cluster: &Cluster, topic: &str) -> usize {
     let described = cluster.cli(&format!("topic describe {topic}")).json();
     described["partitions"][0]["size_bytes"].as_u64().unwrap() as usize
-}
-
-fn offline(node: &Node, arguments: &str) -> Cli {
-    cli(&format!("log {arguments} --data-dir")).arg(&node.data_dir)
 }
 
 fn values(records: Vec<Value>) -> String {
@@ -88,9 +84,9 @@ fn every_setting_stays_readable_through_alters_restarts_and_a_replicas_copy() {
 
     let node = cluster.node_mut(3);
     node.terminate();
-    assert_eq!(offline(node, "verify").json()["sound"], true);
-    assert!(values(offline(node, "dump t/0 --records").json_lines()) == all);
-    let frames = offline(node, "dump t/0").json_lines();
+    assert_eq!(node.offline("verify").json()["sound"], true);
+    assert!(values(node.offline("dump t/0 --records").json_lines()) == all);
+    let frames = node.offline("dump t/0").json_lines();
     let codecs: BTreeSet<_> = (frames.iter())
         .map(|frame| frame["compression"].as_str().unwrap())
         .collect();
@@ -253,15 +249,11 @@ fn a_salvage_keeps_the_compressed_frames_around_a_damaged_one() {
         cluster.cli("produce t").stdin(input).ok();
     }
     cluster.node_mut(1).terminate();
-    for path in files_under(&cluster.node(1).data_dir.join("store/logs")) {
-        let mut bytes = std::fs::read(&path).unwrap();
-        if let Some(at) = memchr::memmem::find(&bytes, b"QZJXKVWYGHFB") {
-            bytes[at] ^= 1;
-            std::fs::write(path, bytes).unwrap();
-        }
-    }
+    flip_bit_in(&cluster.node(1).data_dir.join("store/logs"), "QZJXKVWYGHFB");
     assert!(
-        offline(cluster.node(1), "salvage --yes")
+        cluster
+            .node(1)
+            .offline("salvage --yes")
             .ok()
             .contains("offsets 2000 to 2000")
     );

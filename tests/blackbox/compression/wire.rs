@@ -1,7 +1,6 @@
 //! gzip and zstd between a client and a node.
 
 use std::io::{Read, Write};
-use std::process::Command;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -9,7 +8,7 @@ use prost::Message;
 use stratalog_api::limits::REQUEST_BYTES;
 use stratalog_api::v1::*;
 use stratalog_api::{Batch, Error};
-use stratalog_tests::{Cluster, Process, did_not_run, repository};
+use stratalog_tests::{Cluster, Process, python};
 use tonic::body::Body;
 use tonic::codegen::http::Request;
 use tonic::transport::Channel;
@@ -200,10 +199,7 @@ fn the_command_line_produces_and_consumes_through_either_codec() {
 
 #[test]
 fn a_python_stub_works_on_a_channel_with_gzip() {
-    let tools = repository().join("target/python");
-    if !tools.join("stubs").exists() {
-        return did_not_run("it needs `make python-stubs`");
-    }
+    let Some(mut python) = python() else { return };
     let script = r#"
 import sys, grpc
 from stratalog.v1 import record_pb2 as record, records_pb2 as records, records_pb2_grpc
@@ -218,10 +214,7 @@ except grpc.RpcError as error:
 "#;
     let cluster = Cluster::start(1);
     cluster.cli("topic create t -p 1").ok();
-    let mut python = Command::new(tools.join("bin/python"));
-    python
-        .args(["-c", script, &cluster.node(1).address()])
-        .env("PYTHONPATH", tools.join("stubs"));
+    python.args(["-c", script, &cluster.node(1).address()]);
     assert_eq!(
         Process::spawn("python", &mut python).wait().ok(),
         format!("True\ndecompressed, the message is over the limit of {REQUEST_BYTES} bytes\n")

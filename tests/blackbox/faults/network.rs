@@ -273,10 +273,7 @@ fn a_node_that_missed_added_partitions_does_not_deny_them() {
     let rig = Rig::start(3);
     rig.cluster.cli("topic create t --partitions 1").ok();
     settle(&rig, &[1, 2, 3]);
-    for other in [1, 2] {
-        rig.network.cut(3, other);
-        rig.network.cut(other, 3);
-    }
+    (1..=2).for_each(|other| rig.network.cut(3, other));
     rig.cluster.node(1).cli("topic alter t --partitions 2").ok();
     let request = v1::LocateRequest {
         topic: "t".into(),

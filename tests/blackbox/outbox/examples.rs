@@ -1,43 +1,28 @@
 //! The examples that docs/delay.md and docs/transactions.md link to.
 
-use std::process::Command;
-
-use stratalog_tests::{Process, Rig, did_not_run, repository, wait_until};
+use stratalog_tests::{Process, Rig, python, repository, wait_until};
 
 use super::*;
 
-fn has_python() -> bool {
-    let has_stubs = repository().join("target/python/stubs").exists();
-    if !has_stubs {
-        did_not_run("it needs `make python-stubs`");
-    }
-    has_stubs
-}
-
-fn python(arguments: &[&str]) -> Process {
-    let tools = repository().join("target/python");
-    let mut command = Command::new(tools.join("bin/python"));
-    command
-        .arg("-B")
-        .args(arguments)
-        .current_dir(repository().join("docs/examples"));
+fn example(arguments: &[&str]) -> Process {
+    let (mut command, examples) = (python().unwrap(), repository().join("docs/examples"));
     Process::spawn(
         arguments.join(" "),
-        command.env("PYTHONPATH", tools.join("stubs")),
+        command.args(arguments).current_dir(examples),
     )
 }
 
 #[test]
 fn an_order_is_cancelled_after_30_minutes_unless_it_is_paid() {
-    if !has_python() {
+    if python().is_none() {
         return;
     }
     let rig = Rig::start(1);
     let (cluster, address) = (&rig.cluster, rig.cluster.node(1).address());
     cluster.cli("topic create order-timeouts").ok();
     cluster.cli("topic create order-events --partitions 1").ok();
-    let run = |command, order| python(&["unpaid_order.py", &address, command, order]).wait();
-    let _worker = python(&["unpaid_order.py", &address, "expire"]);
+    let run = |command, order| example(&["unpaid_order.py", &address, command, order]).wait();
+    let _worker = example(&["unpaid_order.py", &address, "expire"]);
     run("place", "order-1").ok();
     run("place", "order-2").ok();
     run("pay", "order-1").ok();
@@ -88,7 +73,7 @@ register_user.main(*arguments)
 
 #[test]
 fn a_user_gets_an_email_exactly_if_registered_wherever_the_producer_is_killed() {
-    if !has_python() {
+    if python().is_none() {
         return;
     }
     let rig = Rig::start(1);
@@ -96,11 +81,11 @@ fn a_user_gets_an_email_exactly_if_registered_wherever_the_producer_is_killed() 
     cluster.cli("topic create emails --partitions 1").ok();
     let database = cluster.directory().join("users.db").display().to_string();
     let register =
-        |email| python(&["register_user.py", &address, &database, "register", email]).wait();
+        |email| example(&["register_user.py", &address, &database, "register", email]).wait();
     register("ada").ok();
     register("ada").fails("not registered");
     for (call, email) in [("Prepare", "bob"), ("Commit", "cy")] {
-        let killed = python(&["-c", KILLED, call, &address, &database, "register", email]).wait();
+        let killed = example(&["-c", KILLED, call, &address, &database, "register", email]).wait();
         assert_eq!(killed.status.code(), None);
     }
     let open = || {
@@ -113,7 +98,7 @@ fn a_user_gets_an_email_exactly_if_registered_wherever_the_producer_is_killed() 
     };
     assert_eq!(open(), 2);
 
-    let _answering = python(&["register_user.py", &address, &database, "answer-checks"]);
+    let _answering = example(&["register_user.py", &address, &database, "answer-checks"]);
     rig.shim(1).step_clock(6);
     wait_until("the checks to be answered", || open() == 0);
     register("cy").fails("not registered");

@@ -6,14 +6,14 @@ mod outputs;
 mod timers;
 mod transactions;
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use stratalog_client::v1::position::At;
-use stratalog_client::{BatchBuilder, Client, ClientOptions, NewRecord, ReadOptions, v1};
-use stratalog_tests::{Cluster, PATIENCE};
+use stratalog_client::{BatchBuilder, Client, NewRecord, ReadOptions, v1};
+use stratalog_tests::{Cluster, PATIENCE, connect};
 
-const KEYS: u32 = 50;
+use crate::key_order::{self, KEYS};
+
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A client, and topics of four partitions.
@@ -21,13 +21,7 @@ async fn with_topics(cluster: &Cluster, topics: &[&str]) -> Client {
     for topic in topics {
         cluster.cli(&format!("topic create {topic}")).ok();
     }
-    let options = ClientOptions {
-        timeout: PATIENCE,
-        ..ClientOptions::default()
-    };
-    Client::connect_with(cluster.addresses(), options)
-        .await
-        .unwrap()
+    connect(&cluster.addresses()).await
 }
 
 fn text(topic: &str, value: &str) -> v1::Write {
@@ -97,15 +91,10 @@ async fn at_least(client: &Client, topic: &str, count: usize) -> Vec<String> {
     values(client, topic).await
 }
 
-/// Asserts that `values` are the numbers below `count`, once each and with each key's in order.
 #[track_caller]
 fn assert_once_in_key_order(values: &[String], count: u32) {
-    let mut next: HashMap<u32, u32> = HashMap::new();
-    for number in values.iter().map(|value| value.parse::<u32>().unwrap()) {
-        let expected = next.entry(number % KEYS).or_insert(number % KEYS);
-        assert_eq!(number, std::mem::replace(expected, number + KEYS));
-    }
-    assert_eq!(values.len() as u32, count);
+    let numbers = values.iter().map(|value| value.parse().unwrap());
+    key_order::assert_once_in_key_order(numbers, count);
 }
 
 fn restart(cluster: &mut Cluster, id: u32) {

@@ -127,7 +127,7 @@ fn delayed_records_go_by_the_bindings_that_they_were_accepted_under() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_retry_gets_the_first_answer_whatever_became_of_the_bindings() {
     let mut cluster = with_exchange(3);
-    let client = connect(&cluster).await;
+    let client = connect(&cluster.addresses()).await;
     let whole = publishing("a.b a", 1);
     let partial = v1::ProduceRequest {
         skip_unroutable: true,
@@ -166,7 +166,11 @@ async fn a_retry_gets_the_first_answer_whatever_became_of_the_bindings() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_publisher_keeps_its_order_and_fails_only_what_is_unroutable() {
     let cluster = with_exchange(1);
-    let publisher = connect(&cluster).await.publisher("x").await.unwrap();
+    let publisher = connect(&cluster.addresses())
+        .await
+        .publisher("x")
+        .await
+        .unwrap();
     let (mut receipts, mut expected) = (Vec::new(), String::new());
     for number in 0..30_000 {
         let (value, key) = (number.to_string(), ["a", "c.b", "c"][number % 3]);

@@ -36,7 +36,7 @@ async fn each_group_says_what_it_has_done_with_a_record() {
         consume t -g finished -n 2
         consume t -g dead-lettered -n 2 --exec 'echo bad >&2; exit 100'",
     );
-    let client = connect(&cluster).await;
+    let client = connect(&cluster.addresses()).await;
     let subscription = v1::SubscribeRequest {
         group: "leased".into(),
         topics: vec!["t".into()],
@@ -100,7 +100,11 @@ async fn a_record_is_found_while_it_is_held_back() {
         writes: vec![write],
         ..Default::default()
     };
-    connect(&cluster).await.prepare(prepare).await.unwrap();
+    connect(&cluster.addresses())
+        .await
+        .prepare(prepare)
+        .await
+        .unwrap();
     let by_value = || {
         let named = |found: Value| (found["record"]["value"].as_str().unwrap().to_owned(), found);
         BTreeMap::from_iter(

@@ -109,7 +109,7 @@ fn the_window_ends_and_consumed_records_stay_for_it() {
 async fn a_stub_is_told_where_each_first_record_is_also_when_it_retries() {
     let mut cluster = Cluster::start(1);
     cluster.cli("topic create t -p 1 --dedup-window 1h").ok();
-    let client = connect(&cluster).await;
+    let client = connect(&cluster.addresses()).await;
     let request = |ids, sequence| v1::ProduceRequest {
         producer_id: "p".into(),
         sequence,

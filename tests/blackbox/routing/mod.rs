@@ -4,12 +4,11 @@ mod exchanges;
 mod filters;
 mod find;
 mod ids;
-mod manual;
 mod requests;
 
 use stratalog_client::v1::record_service_client::RecordServiceClient;
-use stratalog_client::{Batch, Client, ClientOptions, Error, v1};
-use stratalog_tests::{Cluster, PATIENCE, eventually};
+use stratalog_client::{Batch, Client, Error, v1};
+use stratalog_tests::{Cluster, PATIENCE, connect, eventually};
 
 /// Runs each line as a command, and asserts that it succeeds.
 #[track_caller]
@@ -31,16 +30,6 @@ fn assert_holds(cluster: &Cluster, topic: &str, expected: &str) {
     values.sort_unstable();
     expected.sort_unstable();
     assert_eq!(values, expected, "in {topic}");
-}
-
-async fn connect(cluster: &Cluster) -> Client {
-    let options = ClientOptions {
-        timeout: PATIENCE,
-        ..ClientOptions::default()
-    };
-    Client::connect_with(cluster.addresses(), options)
-        .await
-        .unwrap()
 }
 
 /// Records that each have one of these texts as their value, and `set` to it as well.

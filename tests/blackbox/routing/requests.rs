@@ -92,7 +92,7 @@ async fn many_callers_each_get_their_own_reply_while_nodes_fail() {
         &cluster,
         "topic create t\ngroup create g --topic t --mode shared",
     );
-    let client = connect(&cluster).await;
+    let client = connect(&cluster.addresses()).await;
     let subscription = v1::SubscribeRequest {
         group: "g".into(),
         ..Default::default()

@@ -7,26 +7,15 @@ mod producing;
 use std::collections::BTreeMap;
 
 use stratalog_client::v1::position::At;
-use stratalog_client::{Client, ClientOptions, NewRecord, Producer, ReadOptions, v1};
-use stratalog_tests::PATIENCE;
+use stratalog_client::{Client, NewRecord, Producer, ReadOptions, v1};
+use stratalog_tests::{PATIENCE, connect};
+
+use crate::key_order::{KEYS, assert_once_in_key_order};
 
 const TOPIC: &str = "t";
-const KEYS: u32 = 50;
 const END: v1::Position = v1::Position {
     at: Some(At::FromEnd(0)),
 };
-
-async fn connect(addresses: &[String]) -> Client {
-    Client::connect_with(
-        addresses,
-        ClientOptions {
-            timeout: PATIENCE,
-            ..ClientOptions::default()
-        },
-    )
-    .await
-    .unwrap()
-}
 
 async fn with_topic(addresses: &[String], partitions: u32) -> Client {
     let client = connect(addresses).await;
@@ -71,18 +60,4 @@ async fn read_all(client: &Client) -> BTreeMap<(u32, u64), Vec<u8>> {
         }
     }
     values
-}
-
-/// Asserts that `numbers` are those below `count`, once each and with each key's in order.
-#[track_caller]
-fn assert_once_in_key_order(numbers: impl IntoIterator<Item = u32>, count: u32) {
-    let mut expected = Vec::from_iter(0..KEYS);
-    let mut seen = 0;
-    for number in numbers {
-        let next = &mut expected[(number % KEYS) as usize];
-        assert_eq!(number, *next);
-        *next += KEYS;
-        seen += 1;
-    }
-    assert_eq!(seen, count);
 }

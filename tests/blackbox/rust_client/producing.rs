@@ -1,5 +1,5 @@
 use stratalog_client::v1::ErrorReason;
-use stratalog_client::{BatchBuilder, ProducerOptions, Stored, Target};
+use stratalog_client::{BatchBuilder, ClientOptions, ProducerOptions, Stored, Target};
 use stratalog_tests::Cluster;
 use tokio::task::block_in_place;
 use tokio::time::timeout;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
-
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;

@@ -77,7 +77,11 @@ pub(super) async fn check_cluster(config: &Config, own: &Identity) -> Result<(),
 }
 
 /// Gives `own` a cluster, waiting for the other nodes as long as it takes.
-pub(super) async fn find_cluster(config: &Config, mesh: &Mesh, own: &mut Identity) -> Result<(), StartError> {
+pub(super) async fn find_cluster(
+    config: &Config,
+    mesh: &Mesh,
+    own: &mut Identity,
+) -> Result<(), StartError> {
     let mut remind_at = Instant::now() + REMIND_EVERY / 5;
     loop {
         let answers = ask_others(config).await;

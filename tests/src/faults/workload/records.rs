@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use stratalog_client::v1;
 use stratalog_client::v1::position::At;
 use stratalog_client::v1::record_service_client::RecordServiceClient;
 use stratalog_client::v1::topic_service_client::TopicServiceClient;
-use stratalog_client::v1::{self};
 
 use super::Findings;
 use super::producers::Source;

@@ -1,154 +1,14 @@
 //! Groups through a plain stub, across crashes and changes of leader.
 
+mod stub;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::future::Future;
 use std::ops::Range;
 
-use stratalog_api::v1::group_service_client::GroupServiceClient;
 use stratalog_api::v1::*;
-use stratalog_api::{Batch, Error};
-use stratalog_tests::{Cluster, PATIENCE, eventually, repository, wait_until};
-use tokio::runtime::Runtime;
-use tonic::transport::Channel;
-use tonic::{Response, Status, Streaming};
+use stratalog_tests::{Cluster, eventually, wait_until};
 
-/// A delivered record.
-#[derive(Clone, Debug)]
-struct Got {
-    receipt: Receipt,
-    partition: u32,
-    offset: u64,
-    attempt: u32,
-    value: String,
-}
-
-fn records_of(deliveries: Vec<Delivery>) -> Vec<Got> {
-    let mut got = Vec::new();
-    for delivery in deliveries {
-        let batch = Batch::from_reply(delivery.batch);
-        let receipt = delivery.receipt.unwrap();
-        assert_eq!(
-            [receipt.count as usize, delivery.offsets.len()],
-            [batch.count() as usize; 2]
-        );
-        for ((tag, offset), record) in (receipt.tag..).zip(delivery.offsets).zip(batch.records()) {
-            got.push(Got {
-                receipt: Receipt { tag, count: 1 },
-                partition: delivery.partition,
-                offset,
-                attempt: delivery.attempt,
-                value: String::from_utf8_lossy(record.value()).into_owned(),
-            });
-        }
-    }
-    got
-}
-
-fn numbers(got: &[Got]) -> Vec<u64> {
-    got.iter().map(|got| got.value.parse().unwrap()).collect()
-}
-
-/// A blocking stub for group `g` on one node.
-struct Stub {
-    runtime: Runtime,
-    client: GroupServiceClient<Channel>,
-}
-
-impl Stub {
-    fn at(cluster: &Cluster, node: u32) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let client = runtime
-            .block_on(GroupServiceClient::connect(cluster.node(node).url()))
-            .unwrap();
-        Self { runtime, client }
-    }
-
-    fn wait<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Error> {
-        let outcome = self
-            .runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, call).await });
-        Ok(outcome.expect("an answer in time")?)
-    }
-
-    fn receive(&self, consumer: &str, max_records: u32, wait_ms: u32) -> Vec<Got> {
-        let (group, consumer) = ("g".into(), consumer.into());
-        let request = ReceiveRequest {
-            group,
-            consumer,
-            max_records,
-            wait_ms,
-            ..Default::default()
-        };
-        records_of(
-            self.wait(self.client.clone().receive(request))
-                .unwrap()
-                .into_inner()
-                .deliveries,
-        )
-    }
-
-    fn subscribe(&self, consumer: &str, prefetch: u32) -> Streaming<SubscribeResponse> {
-        let (group, consumer) = ("g".into(), consumer.into());
-        let request = SubscribeRequest {
-            group,
-            consumer,
-            prefetch,
-            ..Default::default()
-        };
-        self.wait(self.client.clone().subscribe(request))
-            .unwrap()
-            .into_inner()
-    }
-
-    /// At least `count` records of a stream.
-    fn read(&self, stream: &mut Streaming<SubscribeResponse>, count: usize) -> Vec<Got> {
-        let mut got = Vec::new();
-        while got.len() < count {
-            got.extend(records_of(
-                self.wait(stream.message()).unwrap().unwrap().deliveries,
-            ));
-        }
-        got
-    }
-
-    /// Why a stream ends.
-    fn end_of(&self, mut stream: Streaming<SubscribeResponse>) -> Option<ErrorReason> {
-        loop {
-            match self.wait(stream.message()) {
-                Ok(Some(_)) => {}
-                outcome => return outcome.err().map(|error| error.reason()),
-            }
-        }
-    }
-
-    fn ack(&self, request: AckRequest) -> Result<AckResponse, Error> {
-        let request = AckRequest {
-            group: "g".into(),
-            ..request
-        };
-        self.wait(self.client.clone().ack(request))
-            .map(Response::into_inner)
-    }
-
-    fn done<'a>(&self, got: impl IntoIterator<Item = &'a Got>) -> Result<AckResponse, Error> {
-        let done = got.into_iter().map(|got| got.receipt).collect();
-        self.ack(AckRequest {
-            done,
-            ..Default::default()
-        })
-    }
-
-    fn describe(&self) -> DescribeGroupResponse {
-        let request = DescribeGroupRequest { name: "g".into() };
-        self.wait(self.client.clone().describe_group(request))
-            .unwrap()
-            .into_inner()
-    }
-}
+use stub::{Stub, numbers};
 
 /// A cluster with topic `t` and group `g`.
 fn with_group(nodes: u32, topic: &str, group: &str) -> Cluster {
@@ -524,26 +384,4 @@ fn the_view_lists_groups_without_a_majority_and_is_rebuilt_when_deleted() {
     cluster.node_mut(3).kill();
     let stale = list(&cluster);
     assert!(stale.lag == 7 && stale.stale_since_ms.is_some());
-}
-
-#[test]
-fn the_recipes_of_the_manual_print_what_they_show() {
-    let page = std::fs::read_to_string(repository().join("docs/groups.md")).unwrap();
-    let blocks = page.split("```").skip(1).step_by(2);
-    let transcripts: Vec<_> = blocks
-        .filter_map(|block| block.strip_prefix("console\n"))
-        .collect();
-    assert_eq!(transcripts.len(), 3);
-    let cluster = Cluster::start(1);
-    for transcript in transcripts {
-        let (commands, shown): (Vec<_>, Vec<_>) =
-            transcript.lines().partition(|line| line.starts_with("$ "));
-        let commands: String = commands
-            .iter()
-            .map(|line| format!("{}\n", &line[2..]))
-            .collect();
-        let script = cluster.shell(&format!("set -e; cd \"$WORK\"; {commands}"));
-        let printed = script.env("WORK", cluster.directory()).ok();
-        assert_eq!(printed.lines().collect::<Vec<_>>(), shown);
-    }
 }

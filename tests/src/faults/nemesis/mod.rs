@@ -1,7 +1,10 @@
-//! Strikes a cluster with faults, heals it, and restarts its nodes as a supervisor would.
+//! Strikes a cluster with faults, and heals it.
 //!
 //! Any fault may follow any other. Only what the broker does not promise to survive is ruled out:
 //! one node alone ever loses stored data, and only a minority has wrong clocks.
+
+mod operator;
+mod supervisor;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,22 +12,15 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use futures_util::future::join_all;
-use stratalog_client::Error;
-use stratalog_client::v1::cluster_service_client::ClusterServiceClient;
-use stratalog_client::v1::topic_service_client::TopicServiceClient;
-use stratalog_client::v1::{self};
 use tokio::task::JoinHandle;
 
 use super::check::{Anomaly, Kind};
 use super::health::unrest;
 use super::plan::{Episode, Fault};
-use super::stage::{RECOVERY, Stage, stub};
+use super::stage::{RECOVERY, Stage};
 use crate::{CLIENTS, Damage, Flow, Rig, Signal, files_under};
 
 const HOUR: i64 = 3600;
-/// Another fault may keep a restarted node from serving, so the wait for it has an end.
-const READY_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Nemesis<'a> {
     pub rig: &'a mut Rig,
@@ -244,85 +240,6 @@ impl<'a> Nemesis<'a> {
         self.is_removing && id == self.doomed
     }
 
-    fn signal(&mut self, id: u32, signal: Signal) {
-        let node = self.rig.cluster.node_mut(id);
-        if node.is_started() {
-            node.process().signal(signal);
-        }
-    }
-
-    fn stop(&mut self, id: u32, signal: Signal) {
-        self.reap();
-        if !self.rig.cluster.node(id).is_started() {
-            return;
-        }
-        self.signal(id, signal);
-        self.signal(id, Signal::CONT);
-        self.bury(id, Some(signal));
-    }
-
-    /// Notices the nodes that have stopped by themselves.
-    fn reap(&mut self) {
-        for id in self.rig.ids() {
-            let node = self.rig.cluster.node_mut(id);
-            if node.is_started() && node.process().exit_status().is_some() {
-                self.bury(id, None);
-            }
-        }
-    }
-
-    /// Waits for a node to end, and judges how it did.
-    fn bury(&mut self, id: u32, sent: Option<Signal>) {
-        use std::os::unix::process::ExitStatusExt;
-
-        let ended = self.rig.cluster.node_mut(id).wait();
-        let has_cause = self.excused.contains(&id)
-            || self.is_leaving(id)
-            || (self.is_damaged && id == self.victim);
-        let is_orderly = match (ended.status.code(), sent) {
-            (Some(0), Some(_)) => true,
-            (Some(1), _) => has_cause,
-            (_, sent) => sent.is_some() && ended.status.signal() == sent.map(Signal::as_raw),
-        };
-        let cause = ended
-            .stderr
-            .lines()
-            .rfind(|line| line.starts_with("error:"));
-        let last_words = cause.unwrap_or_default();
-        let end = format!("node {id} ended ({}): {last_words}", ended.status);
-        self.stage.note(&end);
-        if !is_orderly {
-            self.crashes.push(Kind::Crash.because(end));
-        }
-    }
-
-    fn restart_stopped(&mut self) {
-        self.reap();
-        for id in self.rig.ids() {
-            let is_leaving = self.is_leaving(id);
-            let node = self.rig.cluster.node_mut(id);
-            let is_gone = is_leaving && node.log().contains("was removed from the cluster");
-            if !node.is_started() && !is_gone {
-                self.stage.note(format_args!("node {id} starts"));
-                if self.is_healed {
-                    self.excused.remove(&id);
-                }
-                node.spawn();
-            }
-        }
-    }
-
-    fn await_ready(&mut self, id: u32) {
-        let (node, began) = (self.rig.cluster.node_mut(id), Instant::now());
-        while node.is_started()
-            && node.process().exit_status().is_none()
-            && !node.process().stdout().contains("is ready")
-            && began.elapsed() < READY_WITHIN
-        {
-            sleep(Duration::from_millis(20));
-        }
-    }
-
     fn damage(&mut self, damage: Damage) {
         // A clean stop leaves all in segments and the checkpoint; a kill leaves much in the journal.
         let signal = if self.rng.bool() {
@@ -342,92 +259,4 @@ impl<'a> Nemesis<'a> {
             self.stage.note(damage.apply(&file, &mut self.rng));
         }
     }
-
-    fn join(&mut self) {
-        let stays = (1..)
-            .find(|&id| id != self.doomed)
-            .expect("there are three");
-        let node = self.rig.add_node(stays);
-        node.spawn();
-        let id = node.id();
-        self.stage.note(format_args!("node {id} joins"));
-        self.stage.add_node(id, self.rig.channel(id));
-    }
-
-    fn drain(&mut self, node: u32) {
-        let (stage, lasts) = (self.stage.clone(), self.millis(100..3000));
-        self.command(async move {
-            let (drain, undrain) = (
-                v1::DrainNodeRequest { node },
-                v1::UndrainNodeRequest { node },
-            );
-            insist(&stage, &drain, || {
-                stage.try_once(stub!(ClusterServiceClient, drain_node, drain))
-            })
-            .await;
-            tokio::time::sleep(lasts).await;
-            insist(&stage, &undrain, || {
-                stage.try_once(stub!(ClusterServiceClient, undrain_node, undrain))
-            })
-            .await;
-        });
-    }
-
-    fn remove(&mut self) {
-        if std::mem::replace(&mut self.is_removing, true) {
-            return;
-        }
-        self.join();
-        let (stage, node, nodes) = (self.stage.clone(), self.doomed, self.rig.ids().len());
-        self.command(async move {
-            // With fewer than three nodes left, topics would have too few replicas to lose one.
-            let has_joined = |cluster: v1::DescribeClusterResponse| cluster.nodes.len() >= nodes;
-            while !stage.client.describe_cluster().await.is_ok_and(has_joined) {
-                stage.pace().await;
-            }
-            let request = v1::RemoveNodeRequest { node };
-            insist(&stage, &request, || {
-                stage.try_once(stub!(ClusterServiceClient, remove_node, request))
-            })
-            .await;
-        });
-    }
-
-    fn add_partitions(&mut self) {
-        self.partitions_added += 1;
-        let (stage, partitions) = (self.stage.clone(), 4 + self.partitions_added);
-        // One after another, since a topic cannot go back to fewer.
-        let earlier = std::mem::take(&mut self.commands);
-        self.command(async move {
-            join_all(earlier).await;
-            let stage = &stage;
-            let add = |name| async move {
-                let request = v1::AlterTopicRequest {
-                    name,
-                    partitions: Some(partitions),
-                    compression: stage.any_compression().into(),
-                    ..Default::default()
-                };
-                insist(stage, &request, || {
-                    stage.try_once(stub!(TopicServiceClient, alter_topic, request))
-                })
-                .await;
-            };
-            join_all(stage.topics().into_iter().map(add)).await;
-        });
-    }
-
-    fn command(&mut self, command: impl Future<Output = ()> + Send + 'static) {
-        self.commands.push(self.rig.runtime().spawn(command));
-    }
-}
-
-async fn insist<T, Call>(stage: &Stage, request: &impl std::fmt::Debug, call: impl Fn() -> Call)
-where
-    Call: Future<Output = Result<T, Error>>,
-{
-    while call().await.is_err() {
-        stage.pace().await;
-    }
-    stage.note(format_args!("{request:?} is taken"));
 }

@@ -1,7 +1,9 @@
 //! The README's first screen, word for word. It uses the default ports, so it runs in namespaces of
 //! its own: one for the network, and one for processes, which ends the nodes with the script.
 
-use stratalog_tests::{Cli, did_not_run, repository};
+use stratalog_tests::{Cli, did_not_run};
+
+use super::{blocks, split};
 
 const ALONE: &str =
     "exec unshare --user --map-root-user --net --pid --fork --kill-child bash -ec \"$SCRIPT\"";
@@ -9,14 +11,9 @@ const LOOPBACK: &str = "ip link set lo up";
 
 /// The README's first code block in `language` that holds `text`.
 fn block(language: &str, text: &str) -> String {
-    let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
-    let blocks = readme.split("```").skip(1).step_by(2);
-    let mut blocks = blocks.filter_map(|block| block.strip_prefix(language));
+    let mut blocks = blocks("README.md", language).into_iter();
     let found = blocks.find(|block| block.contains(text));
-    found
-        .unwrap_or_else(|| panic!("the README has no {text}"))
-        .trim()
-        .to_owned()
+    found.unwrap_or_else(|| panic!("the README has no {text}"))
 }
 
 /// Runs the transcript's commands beside `serve`, and compares what they print with the rest of it.
@@ -29,12 +26,7 @@ fn follow_transcript(serve: &str) {
         ));
     }
     let transcript = block("console", "stratalog consume");
-    let (commands, shown): (Vec<_>, Vec<_>) =
-        transcript.lines().partition(|line| line.starts_with("$ "));
-    let commands: String = commands
-        .iter()
-        .map(|line| format!("{}\n", &line[2..]))
-        .collect();
+    let (commands, shown) = split(&transcript);
     // A reader looks at the first terminal before typing in the second.
     let script = format!(
         "{LOOPBACK}; cd \"$WORK\"; touch serve.log

@@ -1,8 +1,8 @@
 //! The manual's transcripts about routing, word for word, each on a node of its own.
 
-use stratalog_tests::repository;
+use stratalog_tests::Cluster;
 
-use super::*;
+use super::{blocks, split};
 
 /// What varies from run to run: times, and the order of lines from different partitions or processes.
 fn steady(text: &str) -> Vec<String> {
@@ -16,14 +16,10 @@ fn steady(text: &str) -> Vec<String> {
 }
 
 fn follow(page: &str, transcripts: usize) {
-    let page = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
-    let blocks = page.split("```").skip(1).step_by(2);
-    let blocks = Vec::from_iter(blocks.filter_map(|block| block.strip_prefix("console\n")));
+    let blocks = blocks(page, "console");
     assert_eq!(blocks.len(), transcripts);
     for block in blocks {
-        let (commands, shown): (Vec<_>, Vec<_>) =
-            block.lines().partition(|line| line.starts_with("$ "));
-        let commands = String::from_iter(commands.iter().map(|line| format!("{}\n", &line[2..])));
+        let (commands, shown) = split(&block);
         let cluster = Cluster::start(1);
         // Some of the commands show a refusal.
         let printed = cluster
@@ -35,10 +31,10 @@ fn follow(page: &str, transcripts: usize) {
 
 #[test]
 fn the_page_on_routing() {
-    follow("routing.md", 5);
+    follow("docs/routing.md", 5);
 }
 
 #[test]
 fn the_six_work_modes_of_rabbitmq() {
-    follow("from-rabbitmq.md", 6);
+    follow("docs/from-rabbitmq.md", 6);
 }
