@@ -60,13 +60,22 @@ test("a topic is created, and a refusal names its cause", async () => {
   await see(/exists/, dialog());
   await photograph(page, "create-topic");
   await dialog().getByLabel("Name").fill("wide");
+  for (const [age, cause] of [
+    ["1M", "minutes or months"],
+    ["1 30m", "is not a duration"],
+  ]) {
+    await dialog().getByLabel("Age").fill(age);
+    await press("Create", dialog());
+    await see(cause, dialog());
+  }
+  await dialog().getByLabel("Age").fill("1 d 12H");
   await dialog().getByLabel("Partitions").fill("30");
   await dialog().getByLabel("Compression").selectOption("zstd");
   await press("Create", dialog());
   await see("1–25 of 30");
   await press("Next");
   assert.deepEqual(await column("Partitions", 1), ["25", "26", "27", "28", "29"]);
-  assert.match(await cluster.run("topic list"), /wide\s+30.*zstd/);
+  assert.match(await cluster.run("topic list"), /wide\s+30.*1d12h.*zstd/);
   await visit("topics/orders");
   await row("Groups", "mailer").waitFor();
   await photograph(page, "topic");

@@ -28,12 +28,13 @@ export function duration(ms) {
   return `${Math.floor(ms / size)}${unit}${rest ? ` ${rest}${next[0]}` : ""}`;
 }
 
-/** Milliseconds, or undefined for no text. */
+/** Milliseconds, or undefined for no text. Like the command line, it refuses what could mean two things. */
 export function parseDuration(text) {
-  const typed = text.toLowerCase().replaceAll(/\s/g, "");
+  const typed = text.trim().toLowerCase();
   if (!typed) return undefined;
-  if (!/^(\d+(\.\d+)?(ms|[smhd]))+$/.test(typed)) throw new Error(`“${text}” is not a duration, such as 500ms, 30m or 7d.`);
-  return Math.round(sum([...typed.matchAll(/([\d.]+)(ms|[smhd])/g)], ([, number, unit]) => number * UNITS[unit]));
+  if (/M(?![sS])/.test(text)) throw new Error("M could be minutes or months: write m for minutes, or a number of days such as 30d.");
+  if (!/^(\d+(\.\d+)?\s*(ms|[smhd])\s*)+$/.test(typed)) throw new Error(`“${text}” is not a duration, such as 500ms, 30m or 7d.`);
+  return Math.round(sum([...typed.matchAll(/([\d.]+)\s*(ms|[smhd])/g)], ([, number, unit]) => number * UNITS[unit]));
 }
 
 export function relative(time) {

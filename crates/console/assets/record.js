@@ -19,7 +19,10 @@ export function content(shown) {
   return [badge("muted", "hex"), " ", h("code", shown.hex.slice(0, SHOWN_CHARACTERS) + rest)];
 }
 
-export const headerList = (headers) => headers.map(([name, value], at) => [at > 0 && ", ", content(name), muted(" = "), content(value)]);
+const headerList = (headers) => headers.map(([name, value], at) => [at > 0 && ", ", content(name), muted(" = "), content(value)]);
+
+/** The headers that a binding or a filter takes. */
+export const headerRule = ({ headers, any }) => [muted(any ? "any of " : "all of "), headerList(headers)];
 
 /** The last header with this name, as text. */
 export const header = (record, name) => record.headers.findLast(([shown]) => shown.text === name)?.[1].text;

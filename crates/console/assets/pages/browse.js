@@ -1,7 +1,7 @@
 // Reading a topic's records: from either end, from a time or an offset, or as they arrive.
 
-import { button, choices, fill, h, muted } from "../dom.js";
-import { bytes, count, instant, plural } from "../format.js";
+import { badge, button, choices, fill, h, muted } from "../dom.js";
+import { bytes, count, instant, moment, plural } from "../format.js";
 import { content, showRecord } from "../record.js";
 import { table } from "../table.js";
 
@@ -38,9 +38,7 @@ export function browser(visit, topic, { partition = "", columns = COLUMNS, title
       type: "datetime-local",
       step: 1,
       "aria-label": "Time",
-      value: instant(Date.now() - 900_000)
-        .slice(0, 19)
-        .replace(" ", "T"),
+      value: moment(Date.now() - 900_000).replace(" ", "T"),
     }),
   };
   const remark = h("span.muted");
@@ -88,7 +86,7 @@ export function browser(visit, topic, { partition = "", columns = COLUMNS, title
         own.hasSkipped ||= page.full;
         own.records = [...page.records.reverse(), ...own.records].slice(0, TAIL_KEPT);
         rows.set(own.records, "Waiting for new records…");
-        fill(remark, h("span.badge.good", "live"), own.hasSkipped && " The topic is too busy to show every record");
+        fill(remark, badge("good", "live"), own.hasSkipped && " The topic is too busy to show every record");
       });
       await visit.pause(succeeded ? TAIL_PAUSE_MS : 4 * TAIL_PAUSE_MS);
     }

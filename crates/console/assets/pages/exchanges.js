@@ -1,7 +1,7 @@
 // Exchanges, and where each sends its records.
 
 import { badge, button, fill, h, heading, href, link, muted } from "../dom.js";
-import { headerList, sendRecord, text } from "../record.js";
+import { headerRule, sendRecord, text } from "../record.js";
 import { numbers, table } from "../table.js";
 
 const RULES = {
@@ -29,7 +29,7 @@ function list(visit) {
 }
 
 function takes(binding) {
-  if (binding.headers.length) return [muted(binding.any ? "any of " : "all of "), headerList(binding.headers)];
+  if (binding.headers.length) return headerRule(binding);
   if (binding.routing_key === null) return muted("every record");
   return binding.routing_key ? text(binding.routing_key) : muted("the empty routing key");
 }

@@ -5,7 +5,7 @@ import { chart, spanChoices, sparkline } from "../chart.js";
 import { ask } from "../dialog.js";
 import { badge, button, facts, fill, h, heading, href, link, links, muted, notice, stat } from "../dom.js";
 import { count, duration, plural, relative, sentence, short, sum, visible } from "../format.js";
-import { content, headerList, showRecord, text } from "../record.js";
+import { content, headerRule, showRecord, text } from "../record.js";
 import { numbers, table } from "../table.js";
 
 const age = (ms) => (ms == null ? "–" : ms < 1000 ? "<1s" : duration(ms));
@@ -80,7 +80,7 @@ function settingsOf(group) {
     ["Time to live", group.ttl > 0 && duration(group.ttl)],
     ["Backlog limit", group.max_backlog > 0 && `${count(group.max_backlog)}, then ${overflow}`],
     ["Routing keys", group.routing_keys.length > 0 && text(group.routing_keys.join(", "))],
-    ["Headers", group.headers.length > 0 && headerList(group.headers)],
+    ["Headers", group.headers.length > 0 && headerRule(group)],
   ]);
 }
 

@@ -3,13 +3,10 @@
 use serde_json::{Value, json};
 use stratalog_client::v1;
 
-use super::{Answer, Call, Nothing, word};
+use super::{Answer, Call, Nothing};
 
 pub(super) async fn caller(call: Call, _: Nothing) -> Answer {
-    let grant = |grant: &v1::Grant| {
-        let right = word(grant.right().as_str_name(), "RIGHT_");
-        json!({"right": right, "prefix": grant.prefix})
-    };
+    let grant = |grant: &v1::Grant| json!({"right": grant.right().name(), "prefix": grant.prefix});
     let token = call.client.describe_caller().await?.map(|token| {
         let grants: Vec<Value> = token.grants.iter().map(grant).collect();
         json!({"name": token.name, "grants": grants})

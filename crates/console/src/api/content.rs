@@ -49,6 +49,13 @@ pub fn whole(record: &v1::Record) -> Value {
     fields(record, &record.headers, usize::MAX)
 }
 
+/// Adds where and when a record was stored.
+pub fn place(record: &mut Value, at: v1::Cursor, time_ms: u64) {
+    record["partition"] = at.partition.into();
+    record["offset"] = at.offset.into();
+    record["time"] = time_ms.into();
+}
+
 fn fields(record: &v1::Record, some_headers: &[v1::Header], limit: usize) -> Value {
     let field = |bytes: &[u8]| shown(bytes, bytes.len(), limit);
     let unless_empty = |text: &str| (!text.is_empty()).then(|| field(text.as_bytes()));

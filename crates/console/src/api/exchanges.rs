@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stratalog_client::v1::{self, HeaderMatch};
 
 use super::content::{self, PREVIEW_BYTES};
-use super::{Answer, Call, Named, Nothing, word};
+use super::{Answer, Call, Named, Nothing};
 
 pub(super) async fn list(call: Call, _: Nothing) -> Answer {
     let exchanges = call.client.list_exchanges().await?;
@@ -29,7 +29,7 @@ pub(super) async fn describe(call: Call, ask: Named) -> Answer {
 fn settings(exchange: &v1::Exchange) -> Value {
     json!({
         "name": exchange.name,
-        "type": word(exchange.r#type().as_str_name(), "EXCHANGE_TYPE_"),
+        "type": exchange.r#type().name(),
         "bindings": exchange.bindings,
     })
 }

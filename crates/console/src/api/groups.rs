@@ -105,6 +105,7 @@ fn settings(group: v1::Group) -> Value {
         "overflow": word(settings.overflow().as_str_name(), "OVERFLOW_"),
         "routing_keys": filter.routing_keys,
         "headers": content::headers(&filter.headers, PREVIEW_BYTES),
+        "any": filter.header_match() == v1::HeaderMatch::Any,
     })
 }
 

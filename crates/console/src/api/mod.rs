@@ -3,9 +3,11 @@
 mod cluster;
 mod content;
 mod exchanges;
+mod find;
 mod groups;
 mod held;
 mod records;
+mod send;
 mod topics;
 
 use std::sync::Arc;
@@ -64,8 +66,8 @@ static ROUTES: &[Route] = routes! {
     "newest", LOOK, records::newest;
     "read", LOOK, records::read;
     "record", LOOK, records::one;
-    "find", LOOK, records::find;
-    "send", CHANGE, records::send;
+    "find", LOOK, find::find;
+    "send", CHANGE, send::send;
     "groups", LOOK, groups::list;
     "group", LOOK, groups::describe;
     "pause", CHANGE, groups::pause;

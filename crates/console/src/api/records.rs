@@ -1,19 +1,16 @@
-//! Reading records in either direction, finding them, and sending one. No group is moved by it.
+//! Reading records in either direction. No group is moved by it.
 
 use std::cmp::Reverse;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stratalog_client::v1::find_request::By;
-use stratalog_client::v1::found_record::Place;
 use stratalog_client::v1::position::At;
 use stratalog_client::v1::record_service_client::RecordServiceClient;
 use stratalog_client::v1::{self, Cursor, ErrorReason, partition};
 use stratalog_client::{Batch, Client, Error};
 
-use super::content::{self, PREVIEW_BYTES};
-use super::{Answer, Call, invalid, word};
+use super::{Answer, Call, content};
 
 const PAGE: u32 = 50;
 /// The newest records are looked for in this many partitions, and in about this many bytes of each.
@@ -43,17 +40,11 @@ fn rows(batches: Vec<v1::StoredBatch>, show: fn(&v1::Record) -> Value) -> Vec<Ro
         let batch = Batch::from_reply(stored.batch);
         for (offset, record) in (stored.base_offset..).zip(batch.records()) {
             let (at, mut shown) = (Cursor { partition, offset }, show(&record.to_record()));
-            place(&mut shown, at, time_ms);
+            content::place(&mut shown, at, time_ms);
             rows.push(Row { time_ms, at, shown });
         }
     }
     rows
-}
-
-fn place(record: &mut Value, at: Cursor, time_ms: u64) {
-    record["partition"] = at.partition.into();
-    record["offset"] = at.offset.into();
-    record["time"] = time_ms.into();
 }
 
 fn shown(rows: Vec<Row>) -> Value {
@@ -81,15 +72,10 @@ struct Stretch {
 pub(super) async fn newest(call: Call, ask: Newest) -> Answer {
     let partitions = call.client.describe_topic(&ask.topic).await?.partitions;
     // Refuses a partition that the topic lacks, and a token that may not read even an empty topic.
-    if let Some(partition) = ask
-        .partition
-        .or(Some(0))
-        .filter(|&at| !is_down(&partitions, at))
-    {
-        (call
-            .client
-            .locate(&ask.topic, &[partition], v1::Position::default()))
-        .await?;
+    let probed = ask.partition.unwrap_or(0);
+    if !is_down(&partitions, probed) {
+        let start = v1::Position::default();
+        call.client.locate(&ask.topic, &[probed], start).await?;
     }
     let wanted = |of: &&v1::Partition| ask.partition.is_none_or(|only| only == of.partition);
     let (mut stretches, mut unavailable) = (Vec::new(), 0);
@@ -223,107 +209,4 @@ pub(super) async fn one(call: Call, ask: One) -> Answer {
     let row = found.into_iter().find(|row| row.at.offset == offset);
     let message = format!("partition {partition} has no record at offset {offset}");
     (row.map(|row| row.shown)).ok_or_else(|| Error::new(ErrorReason::OffsetOutOfRange, message))
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Find {
-    topic: String,
-    id: Option<String>,
-    key: Option<String>,
-    next: String,
-}
-
-pub(super) async fn find(call: Call, ask: Find) -> Answer {
-    let request = v1::FindRequest {
-        topic: ask.topic,
-        by: (ask.id.map(By::Id)).or(ask.key.map(|key| By::Key(key.into()))),
-        page_token: ask.next,
-        ..Default::default()
-    };
-    let page = call.client.find(request).await?;
-    let records: Value = page.records.into_iter().map(found).collect();
-    Ok(json!({"records": records, "next": page.next_page_token, "scanned": page.scanned}))
-}
-
-fn found(found: v1::FoundRecord) -> Value {
-    let record = found.record.unwrap_or_default();
-    let mut shown = content::preview(&record);
-    shown["value"] = content::shown(&record.value, found.value_bytes as usize, PREVIEW_BYTES);
-    match found.place {
-        Some(Place::Stored(at)) => place(&mut shown, at, found.append_time_ms),
-        Some(Place::Held(holder)) => {
-            shown["held"] = json!({
-                "level": holder.delay_level,
-                "timer": holder.timer_id,
-                "transaction": holder.transaction_id,
-                "due": holder.due_time_ms,
-                "more": holder.more,
-            });
-        }
-        None => {}
-    }
-    let trace = |trace: &v1::RecordTrace| {
-        json!({
-            "group": trace.group,
-            "consumer": trace.consumer,
-            "state": word(trace.state().as_str_name(), "RECORD_STATE_"),
-            "attempts": trace.attempts,
-            "error": if trace.failure.is_empty() { &trace.last_error } else { &trace.failure },
-            "retry": trace.retry_time_ms,
-        })
-    };
-    shown["groups"] = found.groups.iter().map(trace).collect();
-    shown
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Outgoing {
-    topic: String,
-    exchange: String,
-    key: Option<String>,
-    value: String,
-    headers: Vec<(String, String)>,
-    id: String,
-    routing_key: String,
-    partition: Option<u32>,
-    delay: Option<u64>,
-}
-
-pub(super) async fn send(call: Call, ask: Outgoing) -> Answer {
-    if ask.headers.iter().any(|(name, _)| name.is_empty()) {
-        return Err(invalid("a header needs a name"));
-    }
-    let header = |(name, value): (String, String)| v1::Header {
-        name,
-        value: value.into(),
-    };
-    let record = v1::Record {
-        key: ask.key.map(Into::into),
-        value: ask.value.into(),
-        headers: ask.headers.into_iter().map(header).collect(),
-        id: ask.id,
-        routing_key: ask.routing_key,
-        ..Default::default()
-    };
-    let request = v1::ProduceRequest {
-        topic: ask.topic,
-        exchange: ask.exchange,
-        batch: Batch::from_records(&[record]).into_field(),
-        partition: ask.partition,
-        delay_ms: ask.delay,
-        // So that trying again through a failover stores it once.
-        producer_id: uuid::Uuid::new_v4().simple().to_string(),
-        ..Default::default()
-    };
-    let produce = |channel| {
-        let request = request.clone();
-        async move { RecordServiceClient::new(channel).produce(request).await }
-    };
-    let produced = call.client.call(produce).await?;
-    let stored = produced.placements.first().map(|placed| {
-        json!({"partition": placed.partition, "offset": placed.base_offset, "same_id": placed.same_id})
-    });
-    Ok(json!({"stored": stored, "due": produced.due_time_ms}))
 }
