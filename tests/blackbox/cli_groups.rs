@@ -168,6 +168,19 @@ fn a_command_gets_the_record_as_data() {
 }
 
 #[test]
+fn a_key_that_no_variable_can_hold_is_named_as_the_cause() {
+    let cluster = with_records("");
+    let line = format!("{}:value", "k".repeat(2_500_000));
+    cluster.cli("produce t --key-separator :").stdin(line).ok();
+    cluster.cli("consume t -g g -n 1 --exec cat").ok();
+    let error = describe(&cluster)["blockers"][0]["last_error"].to_string();
+    assert!(
+        error.contains("key, id or headers are too large"),
+        "{error}"
+    );
+}
+
+#[test]
 fn exit_codes_acknowledge_retry_and_reject_and_a_redrive_brings_back() {
     let cluster = with_records("fine\nflaky\nhopeless\n");
     cluster
@@ -197,6 +210,8 @@ fn exit_codes_acknowledge_retry_and_reject_and_a_redrive_brings_back() {
         cluster.cli("group redrive g --since -1h").json()["redriven"],
         1
     );
+    let redrives = json!([{"topic": "t", "consumer": null, "lag": 1}]);
+    assert_eq!(describe(&cluster)["redrives"], redrives);
     assert_eq!(cluster.cli("consume t -g g -n 1").ok(), "hopeless\n");
 }
 

@@ -78,6 +78,7 @@ fn a_wrong_file_is_named_with_its_fault() {
         ("node-id = 'one'", "node-id: invalid value"),
         ("insecure = 'false'", "expected true or false"),
         ("node-id = 1\nnode_id = 2", "the same setting"),
+        ("log-format = 'xml'", "expected text or json"),
         ("node-id: 1", "line 1"),
         ("peers = ['1=127.0.0.1']", "HOST:PORT"),
     ] {

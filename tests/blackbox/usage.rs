@@ -20,11 +20,14 @@ fn a_wrong_value_is_refused_before_anything_is_dialled() {
     let nobody = Port::reserve();
     for (arguments, cause) in [
         ("consume t --from yesterday", "expected start, end"),
+        ("consume t --from -1h", "@-1h"),
         ("consume t --idle 5", "a number and a unit"),
         ("consume t --exec cat", "--group"),
         ("produce t v --level 19", "no delay level 19"),
         ("produce t v -H novalue", "NAME=VALUE"),
         ("produce t --id one-for-all", "VALUE"),
+        ("produce t v --id ''", "empty"),
+        ("topic alter t --max-bytes 1.5", "needs a unit"),
         ("topic create t --partitions 0", "from 1"),
         ("topic create t --retention 1M", "minutes or months"),
         ("topic alter t", "--retention"),

@@ -118,7 +118,7 @@ impl Context {
 
     pub fn client_options(&self) -> Result<ClientOptions> {
         Ok(ClientOptions {
-            timeout: Duration::from_millis(self.timeout),
+            timeout: self.timeout(),
             trust: (self.ca.as_ref().map(Trust::from_file).transpose()).context("--ca")?,
             token: self.token()?,
             compression: self.wire_compression,

@@ -140,6 +140,16 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
     }
 }
 
+/// Text of the API, which is empty when there is none.
+pub fn if_set(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// What a `create` says that it did. With `--if-not-exists` it cannot tell whether it made anything.
+pub fn created(if_not_exists: bool) -> &'static str {
+    if if_not_exists { "ready:" } else { "created" }
+}
+
 /// `1,2,3`, or `-` for none, so that a cell is never empty.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();

@@ -145,6 +145,11 @@ pub fn position(text: &str) -> Result<Position> {
 
 /// `1048576`, `500MB`, `1.5GiB`, as bytes.
 pub fn size(text: &str) -> Result<u64> {
+    // Rounded down, 1.5 would be a limit of one byte, and 0.5 no limit.
+    ensure!(
+        !text.contains('.') || text.contains(char::is_alphabetic),
+        "a fraction needs a unit, such as 1.5GiB"
+    );
     let size: bytesize::ByteSize = text
         .parse()
         .map_err(|_| anyhow!("expected a size such as 500MB or 10GiB"))?;

@@ -39,21 +39,18 @@ pub struct Change {
 }
 
 pub async fn run(command: Command, context: &Context) -> Result<()> {
-    let client = match command {
-        Command::Health => return health(context).await,
-        _ => context.connect().await?,
-    };
     match command {
-        Command::Health => unreachable!("it needs no client"),
-        Command::Status => status(&client, context).await,
+        Command::Health => health(context).await,
+        Command::Status => status(&context.connect().await?, context).await,
         Command::Rebalance => {
-            wait_until(&client, |cluster| cluster.moves == 0).await?;
+            wait_until(&context.connect().await?, |cluster| cluster.moves == 0).await?;
             context.report(
                 json!({"moves": 0}),
                 "replicas and leaders are spread evenly",
             )
         }
         Command::Drain(change) => {
+            let client = context.connect().await?;
             client.drain_node(change.node).await?;
             let is_done = |node: Option<&v1::Node>, moves| {
                 node.is_none_or(|node| node.draining) && moves == 0
@@ -61,6 +58,7 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
             change.follow(&client, context, "drained", is_done).await
         }
         Command::Undrain(change) => {
+            let client = context.connect().await?;
             client.undrain_node(change.node).await?;
             let is_done = |node: Option<&v1::Node>, moves| {
                 node.is_none_or(|node| !node.draining && !node.removing) && moves == 0
@@ -68,6 +66,7 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
             change.follow(&client, context, "undrained", is_done).await
         }
         Command::RemoveNode(change) => {
+            let client = context.connect().await?;
             context.confirm(format!(
                 "remove node {} from the cluster for good",
                 change.node

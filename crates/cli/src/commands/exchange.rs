@@ -169,11 +169,7 @@ async fn create(args: Create, context: &Context) -> Result<()> {
         ..Default::default()
     };
     let exchange = context.connect().await?.create_exchange(request).await?;
-    let verb = if args.if_not_exists {
-        "ready:"
-    } else {
-        "created"
-    };
+    let verb = output::created(args.if_not_exists);
     context.report(to_json(&exchange), format!("{verb} {}", summary(&exchange)))
 }
 

@@ -7,13 +7,12 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Result, bail};
 use clap::ArgGroup;
 use serde_json::{Value, json};
-use stratalog_api::Batch;
 use stratalog_api::v1::find_request::By;
 use stratalog_api::v1::found_record::Place;
 use stratalog_api::v1::{self, FoundRecord, RecordState, RecordTrace};
 
 use crate::context::Context;
-use crate::output::{self, Format, Table};
+use crate::output::{self, Format, Table, if_set};
 use crate::{escape, parse, record_json};
 
 const VALUE_BYTES_SHOWN: usize = 200;
@@ -23,8 +22,7 @@ const VALUE_BYTES_SHOWN: usize = 200;
 /// It also finds records that wait for a delay or a transaction. It reads the whole topic, unless --since or
 /// --until narrows that, and exits with 1 if it finds nothing.
 #[derive(clap::Args)]
-#[command(
-    group = ArgGroup::new("by").required(true).args(["id", "key"]))]
+#[command(group = ArgGroup::new("by").required(true).args(["id", "key"]))]
 pub struct Args {
     /// The topic to search
     topic: String,
@@ -108,15 +106,10 @@ fn reason_name(letter: &v1::DeadLetter) -> String {
         .to_lowercase()
 }
 
-fn if_set(text: &str) -> Option<&str> {
-    Some(text).filter(|text| !text.is_empty())
-}
-
 fn to_json(topic: &str, found: &FoundRecord) -> Value {
-    let batch = Batch::from_records(found.record.as_slice());
     let mut entry = json!({
         "topic": topic,
-        "record": record_json::content(batch.records().next().unwrap_or_default()),
+        "record": record_json::content(found.record.clone().unwrap_or_default()),
         "value_bytes": found.value_bytes,
     });
     match &found.place {

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use stratalog_api::limits::RECORD_BYTES;
-use stratalog_api::{Batch, NewRecord, v1};
+use stratalog_api::{NewRecord, v1};
 
 use crate::context::Context;
 use crate::output::{self, Format};
-use crate::{escape, parse, record_json};
+use crate::{parse, record_json};
 
 /// Send a record, and print the reply that a consumer gives
 ///
@@ -33,7 +33,7 @@ pub struct Args {
     headers: Vec<v1::Header>,
 
     /// An id to `find` it by
-    #[arg(long)]
+    #[arg(long, value_parser = parse::not_empty)]
     id: Option<String>,
 
     /// What group filters match against
@@ -50,9 +50,10 @@ fn standard_input() -> Result<Vec<u8>> {
     input
         .read_to_end(&mut value)
         .context("cannot read standard input")?;
-    anyhow::ensure!(
+    ensure!(
         value.len() <= RECORD_BYTES,
-        "the input is over 3 MiB, the limit for a record"
+        "the input is over {} MiB, the limit for a record",
+        RECORD_BYTES >> 20
     );
     Ok(value)
 }
@@ -74,17 +75,15 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let v1::RequestResponse { value, headers } =
         output::waiting("waiting for the reply", request).await?;
     if context.output == Format::Json {
-        let reply = Batch::from_records(&[v1::Record {
+        let reply = v1::Record {
             value,
             headers,
             ..Default::default()
-        }]);
-        return output::json(&record_json::content(
-            reply.records().next().unwrap_or_default(),
-        ));
+        };
+        return output::json(&record_json::content(reply));
     }
     if io::stdout().is_terminal() {
-        return output::text(escape::lines(&String::from_utf8_lossy(&value)));
+        return output::text(String::from_utf8_lossy(&value));
     }
     output::write(&value)
 }

@@ -83,8 +83,8 @@ async fn list(args: List, context: &Context) -> Result<()> {
             };
             table.row([&owner, &timer.timer_id, &due, &timer.record_count, &size]);
             timers.push(json!({
-                "topic": timer.topic,
-                "exchange": timer.exchange,
+                "topic": output::if_set(&timer.topic),
+                "exchange": output::if_set(&timer.exchange),
                 "timer_id": timer.timer_id,
                 "due_time_ms": timer.due_time_ms,
                 "records": timer.record_count,

@@ -37,7 +37,7 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
 
 /// The settings that a topic is created with and that can be changed later.
 #[derive(clap::Args)]
-struct Limits {
+struct Settings {
     /// When records are deleted: at an age (3d), read or not; once every group has finished with them
     /// (consumed); or when both hold (consumed+7d, the default). A topic with no group consumes nothing
     #[arg(long, value_name = "RULE", value_parser = retention)]
@@ -134,7 +134,7 @@ pub struct Create {
     replicas: Option<u32>,
 
     #[command(flatten)]
-    limits: Limits,
+    settings: Settings,
 
     /// Succeed, and change nothing, if the topic exists
     #[arg(long)]
@@ -147,19 +147,15 @@ async fn create(args: Create, context: &Context) -> Result<()> {
         name: args.name,
         partitions: args.partitions.unwrap_or(0),
         replicas: args.replicas.unwrap_or(0),
-        retention: args.limits.retention,
-        max_bytes: args.limits.max_bytes.unwrap_or(0),
-        dedup_window_ms: args.limits.dedup_window,
-        compression: args.limits.compression.unwrap_or_default().into(),
+        retention: args.settings.retention,
+        max_bytes: args.settings.max_bytes.unwrap_or(0),
+        dedup_window_ms: args.settings.dedup_window,
+        compression: args.settings.compression.unwrap_or_default().into(),
         if_not_exists: args.if_not_exists,
         ..Default::default()
     };
     let topic = output::waiting("creating the topic", client.create_topic(request)).await?;
-    let verb = if args.if_not_exists {
-        "ready:"
-    } else {
-        "created"
-    };
+    let verb = output::created(args.if_not_exists);
     context.report(to_json(&topic), format!("{verb} {}", summary(&topic)))
 }
 
@@ -283,16 +279,16 @@ pub struct Alter {
     replicas: Option<u32>,
 
     #[command(flatten)]
-    limits: Limits,
+    settings: Settings,
 }
 
 async fn alter(args: Alter, context: &Context) -> Result<()> {
     let request = v1::AlterTopicRequest {
         name: args.name,
-        retention: args.limits.retention,
-        max_bytes: args.limits.max_bytes,
-        dedup_window_ms: args.limits.dedup_window,
-        compression: args.limits.compression.unwrap_or_default().into(),
+        retention: args.settings.retention,
+        max_bytes: args.settings.max_bytes,
+        dedup_window_ms: args.settings.dedup_window,
+        compression: args.settings.compression.unwrap_or_default().into(),
         partitions: args.partitions,
         replicas: args.replicas,
     };
@@ -308,7 +304,7 @@ pub struct Trim {
     name: String,
 
     /// The first record to keep: end, 42, end-10, @2027-01-01T12:00:00Z or @-1h
-    #[arg(long, value_name = "POS", value_parser = parse::position)]
+    #[arg(long, value_name = "POS", allow_hyphen_values = true, value_parser = parse::position)]
     before: v1::Position,
 
     /// Only in these partitions

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
 use serde::Serialize;
 use serde_json::Value;
-use stratalog_api::RecordView;
+use stratalog_api::{Batch, RecordView, v1};
 
 /// Where and when a record was stored.
 #[derive(Clone, Copy)]
@@ -42,7 +42,9 @@ pub fn write(out: &mut Vec<u8>, origin: Origin<'_>, record: RecordView<'_>) {
 }
 
 /// The record's own fields, for one that has no place in a topic to go with them.
-pub fn content(record: RecordView<'_>) -> Value {
+pub fn content(record: v1::Record) -> Value {
+    let batch = Batch::from_records(&[record]);
+    let record = batch.records().next().unwrap_or_default();
     let mut out = Vec::new();
     put_parts(&mut out, record);
     put_options(&mut out, record);

@@ -126,7 +126,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
 
     let client = context.connect().await?;
-    let name = format!("bench-{:08x}", fastrand::u32(..));
+    let name = own_name();
     let request = v1::CreateTopicRequest {
         name: name.clone(),
         partitions: args.partitions,
@@ -136,6 +136,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let measured = basic_jobs(&name, args.load, &stop, context).await;
     let removed = remove(&name, &client).await;
     measured.and(removed)
+}
+
+/// For a topic, group or exchange that lasts as long as the run.
+fn own_name() -> String {
+    format!("bench-{:08x}", fastrand::u32(..))
 }
 
 async fn basic_jobs(

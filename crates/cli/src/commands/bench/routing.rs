@@ -9,10 +9,10 @@ use stratalog_api::v1::{self, ExchangeType, GroupMode};
 use stratalog_client::{Client, Message, Verdict};
 use tokio_util::sync::CancellationToken;
 
-use super::PATIENCE;
 use super::outcome::{Outcome, Waits};
 use super::payloads::Tally;
 use super::write::{Load, RECORDS_PER_CLOCK_READ};
+use super::{PATIENCE, own_name};
 use crate::parse;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ fn route(number: usize) -> (String, String) {
 
 impl Publish {
     pub async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
-        let name = format!("bench-{:08x}", fastrand::u32(..));
+        let name = own_name();
         let kind = self
             .bindings
             .map_or(ExchangeType::Fanout, |_| ExchangeType::Topic);
@@ -113,7 +113,7 @@ pub struct Request {
 impl Request {
     pub async fn run(self, client: &Client, stop: &CancellationToken) -> Result<Outcome> {
         let create = v1::CreateGroupRequest {
-            name: format!("bench-{:08x}", fastrand::u32(..)),
+            name: own_name(),
             topics: vec![self.topic.clone()],
             settings: Some(v1::GroupSettings {
                 mode: GroupMode::Shared.into(),

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -85,14 +85,10 @@ fn command(script: &str, message: &Message) -> Command {
         .env("STRATALOG_OFFSET", message.offset().to_string())
         .env("STRATALOG_ATTEMPT", delivery.attempt.to_string())
         .env("STRATALOG_TIMESTAMP", timestamp.to_string());
-    let if_set = |text: &str| (!text.is_empty()).then(|| text.as_bytes().to_vec());
+    let text = |text| output::if_set(text).map(str::as_bytes);
     set(&mut command, "KEY", record.key());
-    set(&mut command, "ID", if_set(record.id()).as_deref());
-    set(
-        &mut command,
-        "ROUTING_KEY",
-        if_set(record.routing_key()).as_deref(),
-    );
+    set(&mut command, "ID", text(record.id()));
+    set(&mut command, "ROUTING_KEY", text(record.routing_key()));
     for (name, value) in record.headers() {
         let name = name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
         set(
@@ -120,16 +116,23 @@ fn set(command: &mut Command, name: &str, value: Option<&[u8]>) {
 
 async fn judge(command: Command, message: &Message) -> Verdict {
     let (code, error) = match finish(command, message.record().value()).await {
-        Ok((status, _, None)) if status.success() => return Verdict::Done,
-        Ok((status, _, Some(reply))) if status.success() => match reply.len() > RECORD_BYTES {
-            true => (
-                Some(REJECT),
-                "the reply is over 3 MiB, the limit for a record".to_owned(),
-            ),
-            false => return Verdict::Reply(reply.into()),
+        Ok(Ended::Well(None)) => return Verdict::Done,
+        Ok(Ended::Well(Some(reply))) if reply.len() <= RECORD_BYTES => {
+            return Verdict::Reply(reply.into());
+        }
+        Ok(Ended::Well(_)) => {
+            let limit = RECORD_BYTES >> 20;
+            let error = format!("the reply is over {limit} MiB, the limit for a record");
+            (Some(REJECT), error)
+        }
+        Ok(Ended::Badly(status, last_line)) => match last_line.is_empty() {
+            true => (status.code(), status.to_string()),
+            false => (status.code(), format!("{last_line} ({status})")),
         },
-        Ok((status, last_line, _)) if last_line.is_empty() => (status.code(), status.to_string()),
-        Ok((status, last_line, _)) => (status.code(), format!("{last_line} ({status})")),
+        Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
+            let error = "the record's key, id or headers are too large for the command's variables";
+            (None, error.to_owned())
+        }
         Err(error) => (None, format!("cannot run the command: {error}")),
     };
     let rejected = code == Some(REJECT);
@@ -148,12 +151,14 @@ async fn judge(command: Command, message: &Message) -> Verdict {
     }
 }
 
-/// Runs the command, and returns how it ended, the last line of its standard error, and its
-/// standard output if that is piped and it succeeded.
-async fn finish(
-    mut command: Command,
-    input: &[u8],
-) -> io::Result<(std::process::ExitStatus, String, Option<Vec<u8>>)> {
+enum Ended {
+    /// With its standard output, if that is piped.
+    Well(Option<Vec<u8>>),
+    /// With the last line of its standard error.
+    Badly(ExitStatus, String),
+}
+
+async fn finish(mut command: Command, input: &[u8]) -> io::Result<Ended> {
     let mut child = command.spawn()?;
     let mut stdin = child.stdin.take().expect("standard input is piped");
     let stderr = child.stderr.take().expect("standard error is piped");
@@ -177,16 +182,13 @@ async fn finish(
             Some(reply) => Some(reply.await??),
             None => None,
         };
-        return Ok((status, String::new(), reply));
+        return Ok(Ended::Well(reply));
     }
     let tail = tokio::time::timeout(LAST_WORDS, tail).await;
     let tail = tail.ok().and_then(Result::ok).unwrap_or_default();
     let tail = String::from_utf8_lossy(&tail);
-    Ok((
-        status,
-        tail.trim().lines().last().unwrap_or_default().to_owned(),
-        None,
-    ))
+    let last_line = tail.trim().lines().last().unwrap_or_default();
+    Ok(Ended::Badly(status, last_line.to_owned()))
 }
 
 /// Keeps one byte more than a reply can have, and lets the command print the rest.

@@ -39,12 +39,12 @@ pub struct Args {
     partitions: Vec<u32>,
 
     /// Where to start in each partition: start, end, 42, end-10, @2027-01-01T12:00:00Z or @-1h [default: start]
-    #[arg(long, value_name = "POS", value_parser = parse::position)]
+    #[arg(long, value_name = "POS", allow_hyphen_values = true, value_parser = parse::position)]
     from: Option<v1::Position>,
 
     /// Stop before this position in each partition; `end` is the end as it is now. A group takes only `end`,
     /// and stops once it has finished everything that was there
-    #[arg(long, value_name = "POS", value_parser = parse::position)]
+    #[arg(long, value_name = "POS", allow_hyphen_values = true, value_parser = parse::position)]
     until: Option<v1::Position>,
 
     /// Stop after this many records

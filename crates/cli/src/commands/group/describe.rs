@@ -8,7 +8,7 @@ use stratalog_api::v1;
 use super::settings;
 use crate::context::Context;
 use crate::escape;
-use crate::output::{self, Table};
+use crate::output::{self, Table, if_set};
 
 /// Show a group's settings, lag and consumers, and what holds it up
 #[derive(clap::Args)]
@@ -38,6 +38,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let tables = [
         settings::to_table(&group),
         partitions_table(&described.partitions, now_ms),
+        redrives_table(&described.redrives),
         consumers_table(&described.consumers),
         blockers_table(&described.blockers, now_ms),
     ];
@@ -51,15 +52,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         "lost": described.lost,
         "stalls": described.stalls,
         "partitions": Value::from_iter(described.partitions.iter().map(partition_json)),
+        "redrives": Value::from_iter(described.redrives.iter().map(redrive_json)),
         "consumers": Value::from_iter(described.consumers.iter().map(consumer_json)),
         "blockers": Value::from_iter(described.blockers.iter().map(blocker_json)),
     });
     context.print(json, text)
-}
-
-/// A name, which the API gives as empty when there is none.
-fn named(name: &str) -> Option<&str> {
-    Some(name).filter(|name| !name.is_empty())
 }
 
 /// A duration to the second: it has changed by the time it is read.
@@ -100,7 +97,7 @@ fn partition_json(partition: &v1::GroupPartition) -> Value {
     json!({
         "topic": partition.topic,
         "partition": partition.partition,
-        "consumer": named(&partition.consumer),
+        "consumer": if_set(&partition.consumer),
         "committed_offset": partition.committed_offset,
         "end_offset": partition.end_offset,
         "lag": partition.lag,
@@ -109,6 +106,19 @@ fn partition_json(partition: &v1::GroupPartition) -> Value {
         "oldest_time_ms": partition.oldest_time_ms,
         "lost": partition.lost,
     })
+}
+
+/// Redriven records are in the group's lag, and in no partition's.
+fn redrives_table(redrives: &[v1::Redrive]) -> Table {
+    let mut table = Table::new(["REDRIVING", "LAG", "CONSUMER"]);
+    for redrive in redrives {
+        table.row([&redrive.topic, &redrive.lag, &redrive.consumer]);
+    }
+    table
+}
+
+fn redrive_json(redrive: &v1::Redrive) -> Value {
+    json!({"topic": redrive.topic, "consumer": if_set(&redrive.consumer), "lag": redrive.lag})
 }
 
 fn consumers_table(consumers: &[v1::Consumer]) -> Table {
@@ -145,7 +155,7 @@ fn blockers_table(blockers: &[v1::Blocker], now_ms: u64) -> Table {
         "LAST-ERROR",
     ]);
     for blocker in blockers {
-        let state = match (named(&blocker.consumer), blocker.retry_time_ms) {
+        let state = match (if_set(&blocker.consumer), blocker.retry_time_ms) {
             (Some(consumer), _) => format!("with {consumer}"),
             (None, Some(time)) => format!("retry in {}", roughly(time.saturating_sub(now_ms))),
             (None, None) => "waiting".to_owned(),
@@ -170,9 +180,9 @@ fn blocker_json(blocker: &v1::Blocker) -> Value {
         "partition": blocker.partition,
         "offset": blocker.offset,
         "attempts": blocker.attempts,
-        "last_error": named(&blocker.last_error),
+        "last_error": if_set(&blocker.last_error),
         "retry_time_ms": blocker.retry_time_ms,
-        "consumer": named(&blocker.consumer),
+        "consumer": if_set(&blocker.consumer),
         "waiting": blocker.waiting,
     });
     match blocker.key.as_deref() {

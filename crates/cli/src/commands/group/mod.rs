@@ -80,7 +80,7 @@ pub struct Create {
     topics: Vec<String>,
 
     /// Where it starts: start, end, 42, end-10, @2027-01-01T12:00:00Z or @-1h [default: start]
-    #[arg(long, value_name = "POS", value_parser = parse::position)]
+    #[arg(long, value_name = "POS", allow_hyphen_values = true, value_parser = parse::position)]
     from: Option<v1::Position>,
 
     #[command(flatten)]
@@ -112,11 +112,7 @@ async fn create(args: Create, context: &Context) -> Result<()> {
         ..Default::default()
     };
     let group = context.connect().await?.create_group(request).await?;
-    let verb = if args.if_not_exists {
-        "ready:"
-    } else {
-        "created"
-    };
+    let verb = output::created(args.if_not_exists);
     let summary = settings::summary(&group);
     context.report(settings::to_json(&group), format!("{verb} {summary}"))
 }
@@ -201,7 +197,7 @@ pub struct Seek {
     name: String,
 
     /// The next record to deliver: start, end, 42, end-10, @2027-01-01T12:00:00Z or @-1h
-    #[arg(long, value_name = "POS", value_parser = parse::position)]
+    #[arg(long, value_name = "POS", allow_hyphen_values = true, value_parser = parse::position)]
     to: v1::Position,
 
     /// Only in this topic
@@ -254,7 +250,7 @@ async fn seek(args: Seek, context: &Context) -> Result<()> {
             "partition": step.partition,
             "from_offset": from,
             "to_offset": to,
-            "consumer": Some(&step.consumer).filter(|name| !name.is_empty()),
+            "consumer": output::if_set(&step.consumer),
         }));
     }
     context.print(json.into(), table)
@@ -314,7 +310,7 @@ pub struct Redrive {
     )]
     reasons: Vec<Reason>,
 
-    /// Only those dead-lettered at or after this time: @2027-01-01T12:00:00Z or @-1h
+    /// Only those dead-lettered at or after this time, such as -1h or 2027-01-01T12:00:00Z
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse::time_ms)]
     since: Option<u64>,
 

@@ -68,14 +68,13 @@ fn list(node: &Stopped, context: &Context) -> Result<()> {
         let first = log.first_index.map(|index| index.0);
         let [last, saved_at] = [log.last, log.state].map(|id| id.map(|id| id.index.0));
         let term = log.vote.map(|vote| vote.term);
-        let [a, b, c, d] = [first, last, term, saved_at].map(output::list);
         table.row([
             &name,
             &log.log,
-            &a,
-            &b,
-            &c,
-            &d,
+            &output::list(first),
+            &output::list(last),
+            &output::list(term),
+            &output::list(saved_at),
             &log.segments,
             &output::size(log.bytes),
         ]);

@@ -23,14 +23,11 @@ pub fn run(node: Stopped, context: &Context) -> Result<()> {
         .partition(|it| node.is_replicated(it.log));
     let (chosen, hopeless): (Vec<_>, Vec<_>) =
         lone.into_iter().partition(|verdict| verdict.salvageable);
-    let names =
-        |logs: &[&Verdict]| output::list(logs.iter().map(|verdict| node.name_of(verdict.log)));
+    let names = |logs: Vec<&Verdict>| Vec::from_iter(logs.iter().map(|it| node.name_of(it.log)));
+    let (replicated, hopeless) = (names(replicated), names(hopeless));
     if findings.journal.is_some() && node.has_peers() {
         bail!("a node of a cluster must not go on with part of its journal\n{REFILL}");
     }
-    let (replicated, hopeless) = [replicated, hopeless]
-        .map(|logs| (!logs.is_empty()).then(|| names(&logs)))
-        .into();
     if findings.journal.is_some() || !chosen.is_empty() {
         context.confirm("give up for good what is listed as lost")?;
         let chosen: Vec<Verdict> = chosen.into_iter().cloned().collect();
@@ -43,15 +40,16 @@ pub fn run(node: Stopped, context: &Context) -> Result<()> {
              before producing, seek each group that had read them to the end."
         ));
     }
-    if let Some(names) = replicated {
+    if !replicated.is_empty() {
         output::note(format!(
-            "Left alone, since other nodes hold them: {names}\n{REFILL}"
+            "Left alone, since other nodes hold them: {}\n{REFILL}",
+            output::list(replicated)
         ));
     }
     ensure!(
-        hopeless.is_none(),
+        hopeless.is_empty(),
         "cannot salvage {}\nSave the records with `stratalog log dump LOG --records`, then delete the topic or restore a backup.",
-        hopeless.unwrap_or_default()
+        output::list(&hopeless)
     );
     Ok(())
 }

@@ -11,7 +11,7 @@ use stratalog_api::partition_for_key;
 use stratalog_client::{NewRecord, Producer, Receipt, Target};
 use tokio::sync::mpsc;
 
-use super::Placing;
+use super::Address;
 use super::lines::Lines;
 use super::records::{Parsed, Records};
 use crate::record_json::Line;
@@ -26,7 +26,7 @@ pub type Receipts = mpsc::Receiver<Result<Vec<Receipt>>>;
 
 pub(super) fn start(
     producer: Producer,
-    placing: Placing,
+    address: Address,
     delay_level: u32,
     records: Records,
 ) -> Receipts {
@@ -34,7 +34,7 @@ pub(super) fn start(
     let partitions = producer.partitions();
     let mut feed = Feed {
         producer,
-        placing,
+        address,
         delay_level,
         partitions,
         run_partition: Some(fastrand::u32(..partitions)),
@@ -60,7 +60,7 @@ pub(super) fn start(
 
 struct Feed {
     producer: Producer,
-    placing: Placing,
+    address: Address,
     delay_level: u32,
     partitions: u32,
     /// While no record has had a key, all go here, so that they are read back in order.
@@ -103,10 +103,7 @@ impl Feed {
             self.run_partition = None;
         }
         let target = Target {
-            partition: match self.placing {
-                Placing::InTopic(flag) => own_partition.or(flag).or(self.run_partition),
-                Placing::ByExchange => None,
-            },
+            partition: self.address.partition(own_partition, self.run_partition),
             delay_level: self.delay_level,
         };
         self.bundle
@@ -121,7 +118,7 @@ impl Feed {
         }
         let origin = line
             .partition
-            .filter(|_| self.placing == Placing::InTopic(None))?;
+            .filter(|_| matches!(self.address, Address::Topic(_, None)))?;
         Some(match record.placement_key() {
             Some(key) => partition_for_key(key, self.partitions),
             None => origin % self.partitions,

@@ -3,17 +3,19 @@
 mod feed;
 mod lines;
 mod records;
+mod tally;
 mod whole;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{HumanCount, ProgressBar};
-use stratalog_client::{Client, Error, Producer, Stored};
+use stratalog_client::{Client, Error, Producer};
 
 use crate::context::Context;
 use crate::output::{self, Format};
 use crate::parse;
+use tally::Tally;
 
 /// Send records to a topic
 ///
@@ -45,35 +47,29 @@ pub struct Publish {
 }
 
 /// Where the records go.
-#[derive(Clone, Copy)]
-enum Address<'a> {
-    Topic(&'a str, Option<u32>),
-    Exchange(&'a str),
+#[derive(Clone)]
+enum Address {
+    /// With the partition that the flags name.
+    Topic(String, Option<u32>),
+    Exchange(String),
 }
 
-impl Address<'_> {
-    async fn producer(self, client: &Client) -> Result<Producer, Error> {
+impl Address {
+    async fn producer(&self, client: &Client) -> Result<Producer, Error> {
         match self {
             Self::Topic(name, _) => client.producer(name).await,
             Self::Exchange(name) => client.publisher(name).await,
         }
     }
 
-    fn placing(self) -> Placing {
+    /// A line's `own` partition wins over the flag's, and that over `otherwise`. An exchange takes none.
+    #[inline]
+    fn partition(&self, own: Option<u32>, otherwise: Option<u32>) -> Option<u32> {
         match self {
-            Self::Topic(_, partition) => Placing::InTopic(partition),
-            Self::Exchange(_) => Placing::ByExchange,
+            Self::Topic(_, flag) => own.or(*flag).or(otherwise),
+            Self::Exchange(_) => None,
         }
     }
-}
-
-/// Who chooses the records' partitions.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Placing {
-    /// With the partition that the flags name.
-    InTopic(Option<u32>),
-    /// A line's own partition means nothing to it.
-    ByExchange,
 }
 
 /// What the records are, and when they enter their topics.
@@ -113,19 +109,15 @@ fn level(text: &str) -> Result<u32> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    send(
-        Address::Topic(&args.topic, args.partition),
-        args.sending,
-        context,
-    )
-    .await
+    let address = Address::Topic(args.topic, args.partition);
+    send(address, args.sending, context).await
 }
 
 pub async fn publish(args: Publish, context: &Context) -> Result<()> {
-    send(Address::Exchange(&args.exchange), args.sending, context).await
+    send(Address::Exchange(args.exchange), args.sending, context).await
 }
 
-async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<()> {
+async fn send(address: Address, args: Sending, context: &Context) -> Result<()> {
     let is_timer = args.delay.or(args.at).is_some();
     ensure!(
         is_timer || args.timer_id.is_none(),
@@ -141,13 +133,11 @@ async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<
     }
     let producer = address.producer(&context.connect().await?).await?;
     let level = args.level.unwrap_or(0);
-    let mut tally = Tally {
-        prints: context.output == Format::Json,
-        ..Tally::default()
-    };
-    let progress = (from_input && !typed && !tally.prints).then(input_progress);
+    let prints = context.output == Format::Json;
+    let mut tally = Tally::new(prints);
+    let progress = (from_input && !typed && !prints).then(input_progress);
 
-    let mut bundles = feed::start(producer, address.placing(), level, args.records);
+    let mut bundles = feed::start(producer, address, level, args.records);
     while let Some(bundle) = bundles.recv().await {
         let receipts = bundle.map_err(|error| tally.bad_input(error))?;
         for receipt in receipts {
@@ -166,7 +156,7 @@ async fn send(address: Address<'_>, args: Sending, context: &Context) -> Result<
         }
     }
     drop(progress);
-    if context.output == Format::Table {
+    if !prints {
         output::note(tally.summary());
     }
     Ok(())
@@ -179,102 +169,4 @@ fn input_progress() -> ProgressBar {
         bytes => output::bar(bytes, "{msg} records acknowledged, {eta} left"),
     };
     progress.with_message("0")
-}
-
-/// The records that are acknowledged, from the first on with no gap.
-#[derive(Default)]
-struct Tally {
-    stored: u64,
-    duplicates: u64,
-    last: Option<Stored>,
-    prints: bool,
-    unprinted: Vec<u8>,
-}
-
-impl Tally {
-    #[inline]
-    fn add(&mut self, stored: Stored) {
-        self.stored += 1;
-        self.duplicates += u64::from(matches!(stored, Stored::Duplicate { .. }));
-        self.last = Some(stored);
-        if self.prints {
-            let out = &mut self.unprinted;
-            let written = match stored {
-                Stored::At { partition, offset } => {
-                    writeln!(out, r#"{{"partition":{partition},"offset":{offset}}}"#)
-                }
-                Stored::Duplicate { partition, offset } => {
-                    writeln!(
-                        out,
-                        r#"{{"partition":{partition},"offset":{offset},"duplicate":true}}"#
-                    )
-                }
-                Stored::Routed => writeln!(out, r#"{{"routed":true}}"#),
-                Stored::Delayed { due_time_ms } => {
-                    writeln!(out, r#"{{"due_time_ms":{due_time_ms}}}"#)
-                }
-            };
-            written.expect("a Vec takes any bytes");
-        }
-    }
-
-    fn print(&mut self) -> Result<()> {
-        let printed = output::write(&self.unprinted);
-        self.unprinted.clear();
-        match printed {
-            // The records are the job, and go on without a reader.
-            Err(error) if error.is::<output::Closed>() => {
-                self.prints = false;
-                Ok(())
-            }
-            other => other,
-        }
-    }
-
-    fn summary(&self) -> String {
-        let records = output::count(self.stored - self.duplicates, "record");
-        match self.last {
-            Some(Stored::At { partition, offset }) if self.stored == 1 => {
-                format!("stored in partition {partition} at offset {offset}")
-            }
-            Some(Stored::Delayed { due_time_ms }) => {
-                format!("stored {records}, due by {}", output::time(due_time_ms))
-            }
-            Some(Stored::Duplicate { partition, offset }) if self.stored == 1 => {
-                format!("a duplicate: its id is in partition {partition} at offset {offset}")
-            }
-            Some(Stored::Routed) => format!("routed {records}"),
-            _ if self.duplicates > 0 => {
-                let duplicates = output::count(self.duplicates, "duplicate");
-                format!("stored {records}, and left out {duplicates}")
-            }
-            _ => format!("stored {records}"),
-        }
-    }
-
-    fn bad_input(&self, error: anyhow::Error) -> anyhow::Error {
-        match self.stored {
-            0 => anyhow!("{error:#}\nNothing was stored."),
-            stored => {
-                let records = output::count(stored, "record");
-                anyhow!(
-                    "{error:#}\nStored: the {records} before that line. Nothing after it was sent."
-                )
-            }
-        }
-    }
-
-    fn failure(&self, error: &Error, from_input: bool) -> anyhow::Error {
-        let fate = match error.is_outcome_unknown() {
-            true => "may or may not be stored",
-            false => "was not stored",
-        };
-        if !from_input {
-            return anyhow!("{error}\nThe record {fate}.");
-        }
-        let number = self.stored + 1;
-        anyhow!(
-            "{error}\nRecord {number} {fate}. Those before it are stored, and later ones may be."
-        )
-    }
 }

@@ -43,7 +43,7 @@ pub struct Records {
     routing_key: Option<String>,
 
     /// The one record's id. A topic stores an id once within its --dedup-window
-    #[arg(long, requires = "value")]
+    #[arg(long, requires = "value", value_parser = parse::not_empty)]
     id: Option<String>,
 
     /// How long the records are worth delivering to a group

@@ -13,7 +13,7 @@ use stratalog_client::Error;
 
 use super::lines::Lines;
 use super::records::{Parsed, Records};
-use super::{Address, Placing, Sending};
+use super::{Address, Sending};
 use crate::context::Context;
 use crate::output;
 
@@ -25,12 +25,12 @@ struct Gathered {
     bytes: usize,
 }
 
-pub(super) async fn run(address: Address<'_>, args: Sending, context: &Context) -> Result<()> {
+pub(super) async fn run(address: Address, args: Sending, context: &Context) -> Result<()> {
     let client = context.connect().await?;
     // A wrong name should not wait for the end of the input.
     address.producer(&client).await?;
-    let (records, placing) = (args.records, address.placing());
-    let gathered = tokio::task::spawn_blocking(move || gather(&records, placing)).await?;
+    let (records, to) = (args.records, address.clone());
+    let gathered = tokio::task::spawn_blocking(move || gather(&records, &to)).await?;
     let gathered = gathered.map_err(|error| anyhow!("{error:#}\nNothing was stored."))?;
     let write = |(partition, batch): (Option<u32>, BatchBuilder)| Write {
         partition,
@@ -38,7 +38,7 @@ pub(super) async fn run(address: Address<'_>, args: Sending, context: &Context) 
         delay_ms: args.delay,
         due_time_ms: args.at,
         timer_id: args.timer_id.clone().unwrap_or_default(),
-        ..match address {
+        ..match &address {
             Address::Topic(name, _) => Write::new(name, batch.finish()),
             Address::Exchange(name) => Write::to_exchange(name, batch.finish()),
         }
@@ -72,10 +72,10 @@ fn failure(error: Error) -> anyhow::Error {
     }
 }
 
-fn gather(records: &Records, placing: Placing) -> Result<Gathered> {
+fn gather(records: &Records, address: &Address) -> Result<Gathered> {
     let mut gathered = Gathered::default();
     if let Some(value) = &records.value {
-        gathered.add(records, value.as_bytes(), placing)?;
+        gathered.add(records, value.as_bytes(), address)?;
         return Ok(gathered);
     }
     let mut input = Lines::new(BufReader::new(io::stdin()));
@@ -86,7 +86,7 @@ fn gather(records: &Records, placing: Placing) -> Result<Gathered> {
     {
         for line in lines {
             gathered
-                .add(records, line, placing)
+                .add(records, line, address)
                 .with_context(|| format!("line {number}"))?;
             number += 1;
         }
@@ -95,7 +95,7 @@ fn gather(records: &Records, placing: Placing) -> Result<Gathered> {
 }
 
 impl Gathered {
-    fn add(&mut self, records: &Records, line: &[u8], placing: Placing) -> Result<()> {
+    fn add(&mut self, records: &Records, line: &[u8], address: &Address) -> Result<()> {
         let parsed = records.parse(line)?;
         let (record, own_partition) = match &parsed {
             Parsed::Nothing => return Ok(()),
@@ -114,10 +114,7 @@ impl Gathered {
             "a timer or an atomic produce holds at most {} MiB; divide the input",
             REQUEST_BYTES >> 20
         );
-        let partition = match placing {
-            Placing::InTopic(flag) => own_partition.or(flag),
-            Placing::ByExchange => None,
-        };
+        let partition = address.partition(own_partition, None);
         self.batches.entry(partition).or_default().push(&record);
         Ok(())
     }

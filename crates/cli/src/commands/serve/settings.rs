@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::PossibleValue;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, CommandFactory};
 use toml::Value;
@@ -225,7 +226,16 @@ fn flag_for(setting: &Arg, value: &Value) -> Result<Option<String>> {
     if let Err(error) = alone.try_get_matches_from(["serve", &flag]) {
         match std::error::Error::source(&error) {
             Some(cause) => bail!("invalid value {value}: {cause}"),
-            None => bail!("invalid value {value}"),
+            None => {
+                let choices = setting.get_possible_values();
+                let names = Vec::from_iter(choices.iter().map(PossibleValue::get_name));
+                ensure!(
+                    names.is_empty(),
+                    "invalid value {value}: expected {}",
+                    names.join(" or ")
+                );
+                bail!("invalid value {value}")
+            }
         }
     }
     Ok(Some(flag))
