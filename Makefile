@@ -45,7 +45,7 @@ test-alerts:
 # Many rounds of the fault suite, as root; see docs/testing.md. For example: make soak SOAK='--faults kill,cut'
 soak:
 	cargo build --profile quick --locked -p stratalog -p stratalog-tests
-	STRATALOG_TEST_BINARY=target/quick/stratalog target/quick/soak $(SOAK)
+	STRATALOG_TEST_BINARY=$(TARGET)/quick/stratalog $(TARGET)/quick/soak $(SOAK)
 
 # Each target in FUZZ under libFuzzer; see docs/testing.md. It needs a C++ compiler.
 FUZZ := batch compressed frame journal pattern position

@@ -31,11 +31,9 @@ fn main() -> Result<()> {
     )?;
 
     let internal = Path::new("proto/stratalog/internal");
-    if internal.exists() {
-        for folder in entries(internal)? {
-            let name = folder.strip_prefix(internal)?.to_string_lossy();
-            generate(&format!("stratalog.internal.{name}"), &name)?;
-        }
+    for folder in entries(internal)? {
+        let name = folder.strip_prefix(internal)?.to_string_lossy();
+        generate(&format!("stratalog.internal.{name}"), &name)?;
     }
     Ok(())
 }
