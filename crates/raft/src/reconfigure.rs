@@ -1,7 +1,7 @@
 //! What a leader does to bring its log's members, and the leadership, to the goal.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, EmptyNode, RaftMetrics};
@@ -16,6 +16,8 @@ const CLOSE_ENOUGH: u64 = 64;
 /// How long a node must have been back before it is given leaderships that others hold.
 const STEADY: Duration = Duration::from_secs(3);
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+/// A hand-over stops writes while it lasts, so after one that failed they get this long.
+const AFTER_FAILED_HAND_OVER: Duration = Duration::from_secs(2);
 
 fn matched(metrics: &RaftMetrics<Types>, member: Member) -> Option<u64> {
     Some((*metrics.replication.as_ref()?.get(&member)?)?.index)
@@ -40,14 +42,24 @@ pub(crate) fn is_in_sync(replica: &Replica, member: Member) -> bool {
             && matched(&metrics, member).is_some_and(|index| index >= least)
 }
 
-/// The voters that could succeed this leader, best first.
+/// The voters that could succeed this leader, best first. A reluctant leader also takes one that is
+/// on its way out, which may have the only sound copy to fill the new ones from.
 pub(crate) fn successors(replica: &Replica, membership: &Membership) -> Vec<Member> {
-    let mut goal = replica.0.goal.lock().voters.clone();
-    goal.retain(|&member| {
-        membership.voter_ids().any(|voter| voter == member)
-            && replica.0.mesh.willing_since(member.node).is_some()
-    });
-    goal
+    let goal = replica.0.goal.lock().voters.clone();
+    let rank = |member: &Member| goal.iter().position(|wanted| wanted == member);
+    let mut voters = Vec::from_iter(membership.voter_ids().filter(|voter| {
+        (rank(voter).is_some() || replica.is_reluctant())
+            && replica.0.mesh.willing_since(voter.node).is_some()
+    }));
+    voters.sort_by_key(|voter| rank(voter).unwrap_or(usize::MAX));
+    voters
+}
+
+/// A hand-over that did not succeed.
+#[derive(Clone, Copy)]
+pub(crate) struct Failed {
+    pub successor: Member,
+    pub at: Instant,
 }
 
 pub(crate) enum Step {
@@ -59,8 +71,8 @@ pub(crate) enum Step {
     Change(ChangeMembers<Member, EmptyNode>),
 }
 
-/// The leader's next step.
-pub(crate) fn plan(replica: &Replica, membership: &Membership) -> Step {
+/// The leader's next step, given its last hand-over if that `failed`.
+pub(crate) fn plan(replica: &Replica, membership: &Membership, failed: Option<Failed>) -> Step {
     let me = replica.0.member;
     let goal = replica.0.goal.lock().clone();
     let mut members = membership.nodes().map(|(&member, _)| member);
@@ -71,12 +83,15 @@ pub(crate) fn plan(replica: &Replica, membership: &Membership) -> Step {
     let must_leave = replica.is_reluctant() || !goal.voters.contains(&me);
     let mut successors = successors(replica, membership);
     successors.retain(|&member| must_leave || member == goal.voters[0]);
+    successors.sort_by_key(|&member| failed.is_some_and(|failed| failed.successor == member));
     let is_steady = |member: &Member| {
         let since = replica.0.mesh.willing_since(member.node);
         must_leave || since.is_some_and(|since| since.elapsed() >= STEADY)
     };
     let mut ready = successors.iter().copied().filter(is_steady);
-    if let Some(successor) = ready.find(|&member| is_in_sync(replica, member)) {
+    if failed.is_none_or(|failed| failed.at.elapsed() >= AFTER_FAILED_HAND_OVER)
+        && let Some(successor) = ready.find(|&member| is_in_sync(replica, member))
+    {
         return Step::HandOver(successor);
     }
 

@@ -10,7 +10,7 @@ use openraft::{RaftMetrics, ServerState};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::reconfigure::{self, Step};
+use crate::reconfigure::{self, Failed, Step};
 use crate::stranded::Stall;
 use crate::types::{RaftId, StoredMembership, Types, Vote, entry_id};
 use crate::{Leadership, Records, Replica, election};
@@ -21,7 +21,6 @@ const LAST_RETRY: Duration = Duration::from_secs(1);
 const AFTER_VOTING: Duration = Duration::from_millis(300);
 /// How long a log without a leader waits for its preferred replica to start.
 const PATIENCE: Duration = Duration::from_secs(3);
-const AFTER_FAILED_HAND_OVER: Duration = Duration::from_secs(2);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What Raft knows at one moment.
@@ -43,7 +42,7 @@ pub(crate) struct Steward {
     /// The vote at the last look, and when it was first seen.
     voted: Option<(Vote, Instant)>,
     leaderless_since: Option<Instant>,
-    keep_until: Option<Instant>,
+    failed_hand_over: Option<Failed>,
     stall: Stall,
     peers: tokio::sync::watch::Receiver<()>,
 }
@@ -61,7 +60,7 @@ impl Steward {
             elections: 0,
             voted: None,
             leaderless_since: None,
-            keep_until: None,
+            failed_hand_over: None,
             stall: Stall::default(),
         }
     }
@@ -207,13 +206,14 @@ impl Steward {
         let Some(leadership) = self.leadership(&view).await? else {
             return Ok(Some(LAST_RETRY));
         };
-        match reconfigure::plan(&replica, membership) {
+        match reconfigure::plan(&replica, membership, self.failed_hand_over) {
             Step::Rest => Ok(Some(LAST_RETRY).filter(|_| replica.0.eager)),
-            Step::HandOver(successor) if self.keep_until < Some(Instant::now()) => {
+            Step::HandOver(successor) => {
                 let _turn = self.turns.acquire().await;
                 reconfigure::hand_over(&replica, &leadership, successor).await;
-                let failed = replica.term() == term;
-                self.keep_until = failed.then(|| Instant::now() + AFTER_FAILED_HAND_OVER);
+                let at = Instant::now();
+                self.failed_hand_over =
+                    (replica.term() == term).then_some(Failed { successor, at });
                 Ok(Some(Duration::ZERO))
             }
             Step::Change(change) => {
@@ -222,7 +222,7 @@ impl Steward {
                 }
                 self.retry()
             }
-            Step::HandOver(_) | Step::Wait => self.retry(),
+            Step::Wait => self.retry(),
         }
     }
 

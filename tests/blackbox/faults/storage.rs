@@ -232,6 +232,30 @@ fn a_reader_that_finds_the_leaders_copy_damaged_is_served_by_another() {
 }
 
 #[test]
+fn a_damaged_leader_gives_way_to_a_draining_node_that_has_the_only_sound_copy() {
+    let mut rig = Rig::start(4);
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    fill(&rig, "t", 0..200);
+    settle(&rig, &[1, 2, 3, 4]);
+    let damaged = leader(&rig, "t", 0);
+    let described = rig.cluster.cli("topic describe t").json();
+    let replicas = described["partitions"][0]["replicas"].as_array().unwrap();
+    let replicas = replicas.iter().map(|node| node.as_u64().unwrap() as u32);
+    let others = Vec::from_iter(replicas.filter(|&node| node != damaged));
+    let (absent, drained) = (others[0], others[1]);
+    rig.cluster.node_mut(damaged).terminate();
+    rig.cluster.node_mut(damaged).start();
+    wait_until("its leadership", || leader(&rig, "t", 0) == damaged);
+    rig.cluster.node_mut(absent).kill();
+
+    // It finds the damage only when it fills the drained node's replacement.
+    Damage::FlipBit.apply(&segments(&rig, damaged)[1], &mut Rng::with_seed(1));
+    rig.cluster.cli(&format!("cluster drain {drained}")).ok();
+    rig.cluster.node_mut(absent).start();
+    assert_eq!(replicated_records(&rig, &[1, 2, 3, 4]), 200);
+}
+
+#[test]
 fn a_node_with_a_damaged_journal_keeps_its_files_and_is_refilled() {
     let mut rig = Rig::start(3);
     let load = Load::start(&rig);
