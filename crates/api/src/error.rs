@@ -81,6 +81,12 @@ impl Error {
         self.with(|error| error.retry_safe = false)
     }
 
+    /// For a call that must not take effect twice: it is not safe to retry if it may have.
+    #[must_use]
+    pub fn not_retry_safe_if_unknown(self) -> Self {
+        self.with(|error| error.retry_safe &= !error.outcome_unknown)
+    }
+
     /// Names the node that leads.
     #[must_use]
     pub fn with_leader(self, leader: Option<u32>) -> Self {

@@ -5,7 +5,6 @@
 //! [`Batch::into_field`] makes.
 
 mod batch;
-mod compression;
 mod delay;
 mod duration;
 mod error;
@@ -13,6 +12,7 @@ pub mod limits;
 mod name;
 mod partitioner;
 mod routing;
+mod spelling;
 mod status;
 mod write;
 

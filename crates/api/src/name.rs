@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::limits::{HELD_ID_BYTES, NAME_BYTES};
-use crate::v1::{ErrorReason, Right};
+use crate::v1::ErrorReason;
 
 /// Checks a name that a user chose. `what` is the kind of thing it names, such as `"topic"`.
 pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
@@ -27,18 +27,6 @@ pub fn transaction_id(producer_group: &str, random: u128) -> String {
     let ending = format!(".{random:032x}");
     let kept = producer_group.floor_char_boundary(HELD_ID_BYTES - ending.len());
     [&producer_group[..kept], &ending].concat()
-}
-
-impl Right {
-    /// The right as people write it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unspecified => "unknown",
-            Self::Produce => "produce",
-            Self::Consume => "consume",
-            Self::Admin => "admin",
-        }
-    }
 }
 
 #[cfg(test)]

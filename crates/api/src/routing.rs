@@ -1,7 +1,7 @@
-//! What the broker and its clients share about exchanges, filters and replies.
+//! What the broker and its clients share about filters and replies.
 
 use crate::RecordView;
-use crate::v1::{ExchangeType, Filter};
+use crate::v1::Filter;
 
 /// The header of a request that says where its reply goes.
 pub const REPLY_TO: &str = "stratalog-reply-to";
@@ -21,18 +21,5 @@ impl Filter {
     /// Whether nothing is set.
     pub fn selects_all(&self) -> bool {
         self.routing_keys.is_empty() && self.headers.is_empty()
-    }
-}
-
-impl ExchangeType {
-    /// The type as people write it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unspecified => "unknown",
-            Self::Direct => "direct",
-            Self::Fanout => "fanout",
-            Self::Topic => "topic",
-            Self::Headers => "headers",
-        }
     }
 }

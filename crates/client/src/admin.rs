@@ -8,7 +8,7 @@ use stratalog_api::v1::topic_service_client::TopicServiceClient;
 use stratalog_api::v1::{self, ErrorReason};
 
 use crate::Client;
-use crate::client::{stub_call, unique_id};
+use crate::client::{fill_id, stub_call};
 
 impl Client {
     /// Creates a topic, and returns once it takes records.
@@ -29,9 +29,7 @@ impl Client {
         &self,
         mut request: v1::CreateTopicRequest,
     ) -> Result<v1::Topic, Error> {
-        if request.request_id.is_empty() {
-            request.request_id = unique_id();
-        }
+        fill_id(&mut request.request_id);
         let create = stub_call!(TopicServiceClient, create_topic, request);
         Ok(self.call(create).await?.topic.unwrap_or_default())
     }
@@ -91,6 +89,13 @@ impl Client {
         };
         let locate = stub_call!(RecordServiceClient, locate, request);
         Ok(self.call(locate).await?.cursors)
+    }
+
+    /// One page of the records with an id or a key, and what has become of each. The search is over
+    /// when `next_page_token` is empty.
+    pub async fn find(&self, request: v1::FindRequest) -> Result<v1::FindResponse, Error> {
+        self.call(stub_call!(RecordServiceClient, find, request))
+            .await
     }
 
     /// The cluster as one of its nodes sees it.

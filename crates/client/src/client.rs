@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use stratalog_api::Error;
+use stratalog_api::limits::RETRY_WINDOW;
 use stratalog_api::v1::ErrorReason;
 use stratalog_route::retry;
 use stratalog_tls::Trust;
@@ -116,17 +118,8 @@ impl Client {
     where
         Call: Future<Output = Result<Response<T>, Status>>,
     {
-        retry(Instant::now() + self.timeout, || {
-            let link = self.nodes.pick(None);
-            let answer = call(link.channel());
-            async move {
-                match self.nodes.judge(&link, answer.await) {
-                    Err(error) if error.is_outcome_unknown() => Err(error.not_retry_safe()),
-                    other => other,
-                }
-            }
-        })
-        .await
+        let attempt = || (self.try_call(None, &call)).map_err(Error::not_retry_safe_if_unknown);
+        retry(Instant::now() + self.timeout, attempt).await
     }
 
     /// [`Client::call`] that tries `node` first, and allows for the broker to wait for `wait`.
@@ -139,12 +132,26 @@ impl Client {
     where
         Call: Future<Output = Result<Response<T>, Status>>,
     {
-        retry(Instant::now() + wait + self.timeout, || {
-            let link = self.nodes.pick(node.take());
-            let answer = call(link.channel());
-            async move { self.nodes.judge(&link, answer.await) }
-        })
-        .await
+        let attempt = || self.try_call(node.take(), &call);
+        retry(Instant::now() + wait + self.timeout, attempt).await
+    }
+
+    fn try_call<T, Call>(
+        &self,
+        node: Option<u32>,
+        call: impl FnOnce(Channel) -> Call,
+    ) -> impl Future<Output = Result<T, Error>>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        let link = self.nodes.pick(node);
+        let answer = call(link.channel());
+        async move { self.nodes.judge(&link, answer.await) }
+    }
+
+    /// How long a produce goes on trying. Past the retry window, a repeat would be stored anew.
+    pub(crate) fn produce_timeout(&self) -> Duration {
+        self.timeout.min(RETRY_WINDOW - Duration::from_secs(60))
     }
 }
 
@@ -165,4 +172,11 @@ pub(crate) use stub_call;
 /// 128 random bits as text, for an id that nobody else uses.
 pub(crate) fn unique_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// Gives a request an id unless it has one, so that the broker knows it when it is sent again.
+pub(crate) fn fill_id(request_id: &mut String) {
+    if request_id.is_empty() {
+        *request_id = unique_id();
+    }
 }

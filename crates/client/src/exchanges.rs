@@ -6,7 +6,7 @@ use stratalog_api::v1::{self, ErrorReason};
 
 use crate::Client;
 use crate::admin::deleted;
-use crate::client::{stub_call, unique_id};
+use crate::client::{fill_id, stub_call};
 
 impl Client {
     /// Creates an exchange.
@@ -36,9 +36,7 @@ impl Client {
         &self,
         mut request: v1::CreateExchangeRequest,
     ) -> Result<v1::Exchange, Error> {
-        if request.request_id.is_empty() {
-            request.request_id = unique_id();
-        }
+        fill_id(&mut request.request_id);
         let create = stub_call!(ExchangeServiceClient, create_exchange, request);
         Ok(self.call(create).await?.exchange.unwrap_or_default())
     }

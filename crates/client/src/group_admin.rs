@@ -6,7 +6,7 @@ use stratalog_api::v1::{self, ErrorReason};
 
 use crate::Client;
 use crate::admin::deleted;
-use crate::client::{stub_call, unique_id};
+use crate::client::{fill_id, stub_call};
 
 impl Client {
     /// Creates a group, and returns once its topics keep their records for it.
@@ -14,9 +14,7 @@ impl Client {
         &self,
         mut request: v1::CreateGroupRequest,
     ) -> Result<v1::Group, Error> {
-        if request.request_id.is_empty() {
-            request.request_id = unique_id();
-        }
+        fill_id(&mut request.request_id);
         let create = stub_call!(GroupServiceClient, create_group, request);
         Ok(self.call(create).await?.group.unwrap_or_default())
     }

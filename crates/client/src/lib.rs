@@ -40,6 +40,7 @@ mod request;
 mod timers;
 mod token;
 mod transactions;
+mod whole;
 
 pub use client::{Client, ClientOptions};
 pub use consumer::{Acker, Consumer, Delivery, Lease, Message, Verdict};

@@ -13,7 +13,9 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use stratalog_api::Error;
 use stratalog_api::v1::cluster_service_client::ClusterServiceClient;
-use stratalog_api::v1::{DescribeClusterRequest, DescribeClusterResponse, ErrorReason};
+use stratalog_api::v1::{
+    DescribeClusterRequest, DescribeClusterResponse, ErrorReason, ProduceRequest, ProduceResponse,
+};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status};
 
@@ -139,8 +141,26 @@ impl Nodes {
         answer.map_err(|status| self.blame(link, is_broken_connection(&status), status.into()))
     }
 
+    /// Queues `request` on the stream of `link` at once. The future brings its answer, judged.
+    pub fn produce(
+        self: &Arc<Self>,
+        link: Arc<Link>,
+        request: ProduceRequest,
+    ) -> impl Future<Output = Result<ProduceResponse, Error>> + use<> {
+        let (nodes, answer) = (self.clone(), link.produce_stream.send(request));
+        async move {
+            let broken = match answer.await {
+                Ok(answer) => return answer.map_err(|error| nodes.blame(&link, false, error)),
+                Err(status) if status.details().is_empty() => status.into(),
+                // Whatever made the node end the stream says nothing of this request.
+                Err(status) => Error::from(status).outcome_unknown(),
+            };
+            Err(nodes.blame(&link, true, broken))
+        }
+    }
+
     /// Steers later calls away from `link` if `error` is one that another node might not have.
-    pub fn blame(self: &Arc<Self>, link: &Arc<Link>, is_broken: bool, error: Error) -> Error {
+    fn blame(self: &Arc<Self>, link: &Arc<Link>, is_broken: bool, error: Error) -> Error {
         if is_broken
             || matches!(
                 error.reason(),

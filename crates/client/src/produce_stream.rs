@@ -89,14 +89,6 @@ impl ProduceStream {
     }
 }
 
-/// The error of a request whose stream broke.
-pub fn stream_error(status: Status) -> Error {
-    match status.details() {
-        [] => status.into(),
-        _ => Error::from(status).outcome_unknown(),
-    }
-}
-
 fn ended() -> Status {
     Status::unavailable("the broker ended the stream")
 }

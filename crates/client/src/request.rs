@@ -1,4 +1,4 @@
-//! Request and reply, and finding a record.
+//! Request and reply.
 
 use std::time::Duration;
 
@@ -58,16 +58,6 @@ impl Client {
         // The caller cannot send it again under the same sequence.
         reply
             .map_err(silence)?
-            .map_err(|error| match error.is_outcome_unknown() {
-                true => error.not_retry_safe(),
-                false => error,
-            })
-    }
-
-    /// One page of the records with an id or a key, and what has become of each. The search is over
-    /// when `next_page_token` is empty.
-    pub async fn find(&self, request: v1::FindRequest) -> Result<v1::FindResponse, Error> {
-        self.call(stub_call!(RecordServiceClient, find, request))
-            .await
+            .map_err(Error::not_retry_safe_if_unknown)
     }
 }

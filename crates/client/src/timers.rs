@@ -1,17 +1,11 @@
-//! Timers and atomic produce: requests that the broker stores as a whole.
+//! Setting, cancelling and listing timers.
 
-use std::time::Duration;
-
-use prost::Message;
+use stratalog_api::Error;
 use stratalog_api::v1::timer_service_client::TimerServiceClient;
-use stratalog_api::v1::{self, CancelOutcome, ErrorReason, ProduceRequest, ProduceResponse, Write};
-use stratalog_api::{Error, limits};
-use stratalog_route::retry;
-use tokio::time::Instant;
+use stratalog_api::v1::{self, CancelOutcome, ErrorReason, Write};
 
 use crate::Client;
 use crate::client::stub_call;
-use crate::produce_stream::stream_error;
 
 /// A timer that is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,59 +78,4 @@ impl Client {
         self.call(stub_call!(TimerServiceClient, list_timers, request))
             .await
     }
-
-    /// Produces to several topics or partitions: all of the records, once, or none.
-    pub async fn produce_atomically(
-        &self,
-        writes: impl IntoIterator<Item = Write>,
-    ) -> Result<(), Error> {
-        let mut writes = writes.into_iter();
-        let Some(first) = writes.next() else {
-            return Ok(());
-        };
-        let request = ProduceRequest {
-            atomic: true,
-            more_writes: writes.collect(),
-            ..first.into()
-        };
-        self.produce_whole(request).await.map(drop)
-    }
-
-    async fn produce_whole(&self, mut request: ProduceRequest) -> Result<ProduceResponse, Error> {
-        let _numbered = self.numbering.number(&mut request);
-        // One that is too large would end the stream that others share.
-        check_size(request.encoded_len())?;
-        let attempt = || async {
-            let link = self.nodes.pick(None);
-            match link.produce_stream.send(request.clone()).await {
-                Ok(answer) => answer.map_err(|error| self.nodes.blame(&link, false, error)),
-                Err(status) => Err(self.nodes.blame(&link, true, stream_error(status))),
-            }
-        };
-        // Past the window, the broker would take a repeat for a new request.
-        let timeout = self
-            .timeout
-            .min(limits::RETRY_WINDOW - Duration::from_secs(60));
-        let response = retry(Instant::now() + timeout, attempt).await;
-        // The caller cannot send it again under the same sequence.
-        response.map_err(|error| {
-            if error.is_outcome_unknown() {
-                error.not_retry_safe()
-            } else {
-                error
-            }
-        })
-    }
-}
-
-/// Refuses a request that, with what a stream adds to it, is past the limit.
-pub(crate) fn check_size(bytes: usize) -> Result<(), Error> {
-    if bytes + 8 <= limits::REQUEST_BYTES {
-        return Ok(());
-    }
-    let message = format!(
-        "the request is {bytes} bytes; the limit is {} (16 MiB)",
-        limits::REQUEST_BYTES
-    );
-    Err(Error::new(ErrorReason::LimitExceeded, message))
 }

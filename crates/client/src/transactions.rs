@@ -1,4 +1,4 @@
-//! Half messages, and answering the broker's checks of them.
+//! Atomic produce, half messages, and answering the broker's checks of them.
 
 use prost::Message;
 use stratalog_api::transaction_id;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::Client;
 use crate::client::{stub_call, unique_id};
-use crate::timers::check_size;
+use crate::whole::check_size;
 
 /// A membership of a producer group. It lasts until this is dropped.
 #[derive(Debug)]
@@ -21,6 +21,23 @@ pub struct Checks {
 }
 
 impl Client {
+    /// Produces to several topics or partitions: all of the records, once, or none.
+    pub async fn produce_atomically(
+        &self,
+        writes: impl IntoIterator<Item = v1::Write>,
+    ) -> Result<(), Error> {
+        let mut writes = writes.into_iter();
+        let Some(first) = writes.next() else {
+            return Ok(());
+        };
+        let request = v1::ProduceRequest {
+            atomic: true,
+            more_writes: writes.collect(),
+            ..first.into()
+        };
+        self.produce_whole(request).await.map(drop)
+    }
+
     /// Stores records unseen, and returns the id of their transaction.
     ///
     /// ```no_run

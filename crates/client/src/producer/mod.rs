@@ -13,11 +13,10 @@ mod tests;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use stratalog_api::limits::{PARTITIONS, RETRY_WINDOW};
+use stratalog_api::limits::PARTITIONS;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, NewRecord, delay_of_level};
 use tokio::sync::Notify;
@@ -193,8 +192,7 @@ impl Client {
             has_room: Notify::new(),
         });
         let mut client = self.clone();
-        // Past the window, a partition would take a repeat for a new request.
-        client.timeout = client.timeout.min(RETRY_WINDOW - Duration::from_secs(60));
+        client.timeout = self.produce_timeout();
         tokio::spawn(sender::run(client, destination, leaders, shared.clone()));
         let _keep_open = Arc::new(KeepOpen(shared.clone()));
         Producer { shared, _keep_open }

@@ -18,7 +18,6 @@ use super::{Destination, Shared};
 use crate::Client;
 use crate::client::unique_id;
 use crate::nodes::Nodes;
-use crate::produce_stream::stream_error;
 
 type Leader = Arc<Mutex<Option<u32>>>;
 
@@ -180,13 +179,9 @@ fn try_once(
 ) -> impl Future<Output = Result<ProduceResponse, Error>> {
     let expected = *leader.lock();
     let link = nodes.pick(expected);
-    let answer = link.produce_stream.send(request);
+    let answer = nodes.produce(link.clone(), request);
     async move {
-        let answer = match answer.await {
-            Ok(answer) => answer.map_err(|error| nodes.blame(&link, false, error)),
-            // Whatever ended the stream, it says nothing of this request.
-            Err(status) => Err(nodes.blame(&link, true, stream_error(status))),
-        };
+        let answer = answer.await;
         match &answer {
             Ok(response) => *leader.lock() = response.leader.or_else(|| nodes.node_of(&link)),
             Err(error) if error.reason() == ErrorReason::OutOfOrder => {}

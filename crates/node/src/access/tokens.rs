@@ -22,11 +22,9 @@ impl Node {
             configured: false,
         };
         let described = token.describe();
-        match self.change_catalog(Kind::AddToken(token)).await {
-            // Another try would make another secret, and find this token in the way.
-            Err(error) if error.is_outcome_unknown() => return Err(error.not_retry_safe()),
-            outcome => outcome?,
-        };
+        let added = self.change_catalog(Kind::AddToken(token)).await;
+        // Another try would make another secret, and find this token in the way.
+        added.map_err(Error::not_retry_safe_if_unknown)?;
         tracing::info!("token {} is created", described.name);
         let token = Some(described);
         Ok(v1::CreateTokenResponse { token, secret })

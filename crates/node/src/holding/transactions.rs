@@ -76,7 +76,7 @@ impl Node {
         };
         match self.ask_leader(log, deadline(), call).await {
             Ok(Nothing {}) => Ok(v1::PrepareResponse { transaction_id: id }),
-            Err(error) if !is_named && error.is_outcome_unknown() => Err(error.not_retry_safe()),
+            Err(error) if !is_named => Err(error.not_retry_safe_if_unknown()),
             Err(error) => Err(error),
         }
     }
