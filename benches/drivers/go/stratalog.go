@@ -14,17 +14,25 @@ import (
 	pb "driver/stratalog/v1"
 )
 
+// The options are those that docs/grpc.md gives for reading a backlog.
+const (
+	readBufferBytes = 256 << 10
+	prefetch        = 500_000
+	recordsPerAck   = 100_000
+)
+
 var (
 	batchRecords = flag.Int("batch-records", 1, "records in a request")
 	unary        = flag.Bool("unary", false, "call Produce, and not ProduceStream")
 )
 
-// A stub is Stratalog through nothing but generated code, on a channel with the default settings.
+// A stub is Stratalog through nothing but generated code.
 type stub struct{ node string }
 
 func (s stub) connect() (context.Context, context.CancelFunc, *grpc.ClientConn) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	channel := must(grpc.NewClient(s.node, grpc.WithTransportCredentials(insecure.NewCredentials())))
+	plain := grpc.WithTransportCredentials(insecure.NewCredentials())
+	channel := must(grpc.NewClient(s.node, plain, grpc.WithReadBufferSize(readBufferBytes)))
 	// A first call connects, off the clock.
 	must(pb.NewRecordServiceClient(channel).Locate(ctx, &pb.LocateRequest{Topic: *topic}))
 	return ctx, cancel, channel
@@ -94,11 +102,12 @@ func (s stub) consume(run *tally) {
 	ctx, cancel, channel := s.connect()
 	defer cancel()
 	client := pb.NewGroupServiceClient(channel)
-	join := &pb.SubscribeRequest{Group: *group, Topics: []string{*topic}, ShortOffsets: true}
+	join := &pb.SubscribeRequest{Group: *group, Topics: []string{*topic}, Prefetch: prefetch, ShortOffsets: true}
 	replies := must(client.Subscribe(ctx, join))
 	var acks sync.WaitGroup
-	for run.wantsMore() {
-		reply, ack := must(replies.Recv()), &pb.AckRequest{Group: *group}
+	var done []*pb.Receipt
+	for acked := uint64(0); run.wantsMore(); {
+		reply := must(replies.Recv())
 		// The first reply says that the consumer has joined.
 		if run.start.IsZero() {
 			run.start = time.Now()
@@ -107,9 +116,11 @@ func (s stub) consume(run *tally) {
 			for _, record := range delivery.Batch.Records {
 				run.add(record.Value)
 			}
-			ack.Done = append(ack.Done, delivery.Receipt)
+			done = append(done, delivery.Receipt)
 		}
-		if len(ack.Done) > 0 {
+		if run.records-acked >= recordsPerAck || !run.wantsMore() {
+			ack := &pb.AckRequest{Group: *group, Done: done}
+			done, acked = nil, run.records
 			acks.Go(func() { must(client.Ack(ctx, ack)) })
 		}
 	}

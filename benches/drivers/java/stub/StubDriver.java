@@ -19,15 +19,19 @@ import stratalog.v1.Record;
 import stratalog.v1.RecordServiceGrpc;
 import stratalog.v1.SubscribeRequest;
 
-/** Drives Stratalog with nothing but generated stubs, on a channel with the default settings. */
+/** Drives Stratalog with nothing but generated stubs. */
 public final class StubDriver {
   private static final long PATIENCE_SECONDS = 60;
   private static final int RECORD_BYTES = 3 << 20;
+  // These, and the direct executor, are what docs/grpc.md gives for reading a backlog.
+  private static final int PREFETCH = 500_000;
+  private static final int RECORDS_PER_ACK = 100_000;
 
   public static void main(String[] arguments) {
     Jobs.serve(
         job -> {
-          var channel = ManagedChannelBuilder.forTarget(job.text("server")).usePlaintext().build();
+          var plain = ManagedChannelBuilder.forTarget(job.text("server")).usePlaintext();
+          var channel = plain.directExecutor().build();
           try {
             // A first call connects, off the clock.
             var locate = LocateRequest.newBuilder().setTopic(job.text("topic")).build();
@@ -79,19 +83,20 @@ public final class StubDriver {
   private static Map<String, Object> consume(Job job, ManagedChannel channel) throws Exception {
     String group = job.text("group");
     var join = SubscribeRequest.newBuilder().setGroup(group).addTopics(job.text("topic"));
-    var replies =
-        GroupServiceGrpc.newBlockingV2Stub(channel).subscribe(join.setShortOffsets(true).build());
+    join.setPrefetch(PREFETCH).setShortOffsets(true);
+    var replies = GroupServiceGrpc.newBlockingV2Stub(channel).subscribe(join.build());
     var acker = GroupServiceGrpc.newFutureStub(channel);
     var value = ByteBuffer.allocate(RECORD_BYTES);
+    var ack = AckRequest.newBuilder().setGroup(group);
     List<Future<AckResponse>> acks = new ArrayList<>();
     long records = 0;
+    long acked = 0;
     long checksum = 0;
     long start = 0;
     while (records < job.number("records")) {
       var reply = replies.read(PATIENCE_SECONDS, TimeUnit.SECONDS);
       // The first reply says that the consumer has joined.
       start = start == 0 ? System.nanoTime() : start;
-      var ack = AckRequest.newBuilder().setGroup(group);
       for (var delivery : reply.getDeliveriesList()) {
         for (var record : delivery.getBatch().getRecordsList()) {
           record.getValue().copyTo(value.clear());
@@ -100,12 +105,14 @@ public final class StubDriver {
         records += delivery.getBatch().getRecordsCount();
         ack.addDone(delivery.getReceipt());
       }
-      if (ack.getDoneCount() > 0) {
+      if (records - acked >= RECORDS_PER_ACK || records >= job.number("records")) {
         acks.add(acker.ack(ack.build()));
+        ack.clearDone();
+        acked = records;
       }
     }
-    for (var ack : acks) {
-      ack.get();
+    for (var sent : acks) {
+      sent.get();
     }
     return Jobs.result(records, 0, System.nanoTime() - start, checksum);
   }
