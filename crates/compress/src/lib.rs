@@ -1,8 +1,10 @@
-//! Compression: of a topic's [`stored`] batches, and of gRPC messages on the [`wire`].
+//! Compression: of a topic's [`stored`] batches, and of gRPC messages on the [`wire`], with
+//! the [`framing`] that sets those apart.
 //!
 //! Nothing here allocates by a length that it has not bounded, and long work leaves the async workers.
 
 mod decoded;
+pub mod framing;
 mod pool;
 pub mod stored;
 #[cfg(test)]

@@ -7,9 +7,11 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use stratalog_api::v1::{Compression, ErrorReason};
 use stratalog_api::{Batch, BatchBuilder, NewRecord};
+use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::HeaderMap;
 
+use crate::framing::{Messages, framed};
 use crate::stored::{BLOCK_BYTES, Flaw, PLAIN, blocks, pack};
 use crate::wire::{ACCEPT_ENCODING, Codec};
 
@@ -149,6 +151,26 @@ async fn messages_come_back_as_they_were_however_their_frames_are_cut() {
         assert!(plain.trailers().is_some());
         assert!(plain.to_bytes() == sent, "seed {seed}");
     }
+}
+
+#[tokio::test]
+async fn a_body_that_ends_within_a_message_or_states_too_long_a_one_fails() {
+    let whole = framed(0, b"seven b");
+    let read = async |length: usize, limit| {
+        let body = chopped(&mut Rng::with_seed(length as u64), whole.slice(..length));
+        let mut messages = Messages::new(body, || Status::aborted("cut"));
+        match messages.header(limit).await? {
+            Some(header) => messages.framed(header).await.map(Some),
+            None => Ok(None),
+        }
+    };
+    assert_eq!(read(0, 7).await.unwrap(), None);
+    for length in 1..whole.len() {
+        assert_eq!(read(length, 7).await.unwrap_err().message(), "cut");
+    }
+    assert_eq!(read(whole.len(), 7).await.unwrap().as_ref(), Some(&whole));
+    let over = read(whole.len(), 6).await.unwrap_err();
+    assert!(over.message().ends_with("the limit is 6"), "{over}");
 }
 
 #[tokio::test]

@@ -1,11 +1,5 @@
 //! gRPC's own compression. A call's `grpc-encoding` header names a codec, and each message says
-//! whether it went through it:
-//!
-//! ```text
-//! 0  u8   1 if it is compressed
-//! 1  u32  length, big-endian
-//! 5       the message
-//! ```
+//! whether it went through it.
 //!
 //! tonic's would run on the async workers, with a new context for each message and outside the
 //! front end's count of memory.
@@ -13,10 +7,10 @@
 use std::io::{Read, Write};
 use std::str::FromStr;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use futures_util::stream;
 use http_body::{Body as _, Frame};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 use stratalog_api::Error;
 use stratalog_api::v1::ErrorReason;
 use tonic::Status;
@@ -24,10 +18,10 @@ use tonic::body::Body;
 use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
 use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
+use crate::framing::{COMPRESSED, HEADER_BYTES, Messages, PLAIN, framed};
 use crate::pool::SHORT_DECOMPRESSION_BYTES;
 use crate::{WORTH_COMPRESSING_BYTES, compressing, zstandard};
 
-pub const HEADER_BYTES: usize = 5;
 pub const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 pub const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 pub const ACCEPTED: HeaderValue = HeaderValue::from_static("zstd,gzip,identity");
@@ -95,13 +89,10 @@ impl Codec {
     /// `body` with its messages plain. It fails at one of over `limit` bytes.
     pub fn decompress_body(self, body: Body, limit: usize) -> Body {
         recode(body, limit, move |mut message| async move {
-            if message[0] != 1 {
+            if message[0] != COMPRESSED {
                 return Ok(message);
             }
-            let frame = |plain: Vec<u8>| {
-                let length = (plain.len() as u32).to_be_bytes();
-                [&[0][..], &length, &plain].concat().into()
-            };
+            let frame = |plain: Vec<u8>| framed(PLAIN, &plain);
             message.advance(HEADER_BYTES);
             self.decompress(message, limit, frame).await
         })
@@ -132,10 +123,10 @@ impl Codec {
     /// `message` starts with its header, and so does the result.
     fn compress_message(self, message: Bytes) -> Bytes {
         let plain = &message[HEADER_BYTES..];
-        if message[0] != 0 || plain.len() < WORTH_COMPRESSING_BYTES {
+        if message[0] != PLAIN || plain.len() < WORTH_COMPRESSING_BYTES {
             return message;
         }
-        let mut out = vec![1; HEADER_BYTES];
+        let mut out = Vec::new();
         match self {
             Codec::Zstd => zstandard::compress(plain, &mut out),
             Codec::Gzip => {
@@ -145,13 +136,10 @@ impl Codec {
                 written.expect("a vector has room");
             }
         }
-        if out.len() >= message.len() {
-            return message;
+        match out.len() < plain.len() {
+            true => framed(COMPRESSED, &out),
+            false => message,
         }
-        let length = (out.len() - HEADER_BYTES) as u32;
-        (&mut out[1..]).put_u32(length);
-        // A copy, since the front end counts a reply by its length.
-        Bytes::copy_from_slice(&out)
     }
 
     /// `None` if there are more than `limit` bytes.
@@ -193,67 +181,20 @@ fn recode<Changed: Future<Output = Result<Bytes, Error>> + Send>(
     if body.is_end_stream() {
         return body;
     }
-    let ahead = Bytes::new();
-    let frames = stream::try_unfold(Messages { body, ahead }, move |mut messages| async move {
-        let frame = match messages.next(limit).await?.map(Frame::into_data) {
-            Some(Ok(message)) => Frame::data(change(message).await?),
-            Some(Err(trailers)) => trailers,
-            None => return Ok::<_, Status>(None),
+    let messages = Messages::new(body, || Status::unavailable("a message is cut short"));
+    let frames = stream::try_unfold(Some(messages), move |messages| async move {
+        let Some(mut messages) = messages else {
+            return Ok::<_, Status>(None);
         };
-        Ok(Some((frame, messages)))
+        let Some(header) = messages.header(limit).await? else {
+            let trailers = messages.take_trailers();
+            return Ok(trailers.map(|trailers| (Frame::trailers(trailers), None)));
+        };
+        let message = messages.framed(header).await?;
+        let changed = change(message).await?;
+        Ok(Some((Frame::data(changed), Some(messages))))
     });
     Body::new(StreamBody::new(frames))
-}
-
-struct Messages {
-    body: Body,
-    /// What is left of the body's last frame.
-    ahead: Bytes,
-}
-
-impl Messages {
-    /// A frame with one whole message, or the trailers.
-    async fn next(&mut self, limit: usize) -> Result<Option<Frame<Bytes>>, Status> {
-        let mut message = Vec::new();
-        loop {
-            if message.is_empty()
-                && let Some(size) = size_of(&self.ahead, limit)?
-                && size <= self.ahead.len()
-            {
-                return Ok(Some(Frame::data(self.ahead.split_to(size))));
-            }
-            let size = size_of(&message, limit)?;
-            if size == Some(message.len()) {
-                return Ok(Some(Frame::data(message.into())));
-            }
-            if !self.ahead.is_empty() {
-                let lacking = size.unwrap_or(HEADER_BYTES) - message.len();
-                message.reserve_exact(lacking);
-                message.put((&mut self.ahead).take(lacking));
-                continue;
-            }
-            // Even an empty slice would keep its frame in memory.
-            self.ahead = Bytes::new();
-            match self.body.frame().await.transpose()?.map(Frame::into_data) {
-                Some(Ok(data)) => self.ahead = data,
-                Some(Err(trailers)) => return Ok(Some(trailers)),
-                None if message.is_empty() => return Ok(None),
-                None => return Err(Status::unavailable("a message is cut short")),
-            }
-        }
-    }
-}
-
-/// The size, with its header, of the message that `bytes` begin, if they have that header.
-fn size_of(bytes: &[u8], limit: usize) -> Result<Option<usize>, Error> {
-    let length = bytes.get(1..HEADER_BYTES);
-    match length.map(|mut length| length.get_u32() as usize) {
-        Some(length) if length > limit => {
-            let message = format!("the message is {length} bytes long; the limit is {limit}");
-            Err(Error::new(ErrorReason::LimitExceeded, message))
-        }
-        length => Ok(length.map(|length| HEADER_BYTES + length)),
-    }
 }
 
 fn invalid(message: String) -> Error {

@@ -4,12 +4,14 @@
 #![recursion_limit = "256"]
 
 mod cluster;
+mod cork;
 mod exchanges;
 mod gate;
 mod groups;
 mod listen;
 mod memory;
 mod pieces;
+mod produce_stream;
 mod records;
 mod replies;
 mod requests;
@@ -57,6 +59,7 @@ const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
 /// Large frames are quicker, but HTTP/2 keeps a buffer of their size, so only so many connections get them.
 const LARGE_FRAME_BYTES: u32 = 1 << 20;
 const LARGE_FRAME_CONNECTIONS: usize = 32;
+/// HTTP/2's least, and its default.
 const SMALL_FRAME_BYTES: u32 = 16 << 10;
 /// For the health and reflection services, whose requests are a name.
 const STANDARD_REQUEST_BYTES: usize = 4 << 10;

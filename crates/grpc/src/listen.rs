@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::transport::server::Connected;
 
 use crate::CONNECTION_WINDOW;
+use crate::cork::Cork;
 use crate::memory::{Account, Charge, Memory};
 
 /// After a failure to accept, such as running out of open files.
@@ -37,6 +38,7 @@ pub struct Doors {
 /// It fails once its account is closed, and reads nothing while that is paused.
 pub struct Connection {
     stream: Stream,
+    cork: Cork,
     account: Arc<Account>,
     _charge: Charge,
     _place: Option<OwnedSemaphorePermit>,
@@ -79,6 +81,7 @@ impl Doors {
         };
         let _ = door.send(Connection {
             stream,
+            cork: Cork::default(),
             _charge: account.stand(CONNECTION_BYTES),
             _place: place,
             account,
@@ -131,11 +134,11 @@ impl AsyncRead for Connection {
 
 impl AsyncWrite for Connection {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.writable()?.poll_write(context, bytes)
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -143,6 +146,8 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let Connection { stream, cork, .. } = &mut *self;
+        cork.before_write(stream, parts.iter().map(|part| part.len()).sum())?;
         self.writable()?.poll_write_vectored(context, parts)
     }
 
@@ -151,10 +156,70 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Connection { stream, cork, .. } = &mut *self;
+        cork.before_flush(stream)?;
         self.writable()?.poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.writable()?.poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use socket2::Socket;
+    use tonic::codegen::http::{Request, Response};
+
+    use super::*;
+    use crate::SMALL_FRAME_BYTES;
+
+    async fn connected() -> (TcpStream, Connection) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).await;
+        let (socket, address) = listener.accept().await.unwrap();
+        let account = Memory::new(1 << 30).open(address);
+        let connection = Connection {
+            stream: socket.into(),
+            cork: Cork::default(),
+            _charge: account.stand(0),
+            _place: None,
+            account,
+        };
+        (client.unwrap(), connection)
+    }
+
+    /// It runs on one thread, so the server has done all its writing when the client has read.
+    #[tokio::test]
+    async fn no_reply_leaves_the_socket_corked() {
+        let (client, connection) = connected().await;
+        let socket = Socket::from(connection.stream.as_fd().try_clone_to_owned().unwrap());
+        let mut generous = h2::client::Builder::new();
+        generous
+            .initial_window_size(1 << 24)
+            .initial_connection_window_size(1 << 24);
+        let (client, server) = tokio::join!(
+            generous.handshake::<_, &[u8]>(client),
+            h2::server::handshake(connection)
+        );
+        let ((mut client, driver), mut server) = (client.unwrap(), server.unwrap());
+        tokio::spawn(driver);
+        let request = Request::post("http://node/").body(()).unwrap();
+        let (response, _) = client.send_request(request, true).unwrap();
+        let (_, mut responder) = server.accept().await.unwrap().unwrap();
+        tokio::spawn(async move { server.accept().await.map(drop) });
+        let mut replies = responder.send_response(Response::new(()), false).unwrap();
+        let mut body = response.await.unwrap().into_body();
+
+        let frame = SMALL_FRAME_BYTES as usize;
+        for mut length in [1, frame, frame + 1, 2 * frame, 2 * frame + 999, 200 * frame] {
+            replies.send_data(vec![7; length].into(), false).unwrap();
+            while length > 0 {
+                length -= body.data().await.unwrap().unwrap().len();
+            }
+            assert!(!socket.tcp_cork().unwrap());
+        }
     }
 }

@@ -209,26 +209,22 @@ impl Account {
 
     /// For what lasts as long as a connection or a call.
     pub fn stand(self: &Arc<Self>, bytes: usize) -> Charge {
-        self.change(|state| state.standing += bytes);
-        Charge {
-            account: self.clone(),
-            bytes,
-            since_ms: None,
-        }
+        self.charge_since(None, bytes)
     }
 
     /// For a request or a reply.
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        let now_ms = self.memory.now_ms();
-        self.change(|state| {
-            state.passing += bytes;
-            state.passing_since_ms += bytes as u128 * now_ms;
-        });
-        Charge {
+        self.charge_since(Some(self.memory.now_ms()), bytes)
+    }
+
+    fn charge_since(self: &Arc<Self>, since_ms: Option<u128>, bytes: usize) -> Charge {
+        let mut charge = Charge {
             account: self.clone(),
-            bytes,
-            since_ms: Some(now_ms),
-        }
+            bytes: 0,
+            since_ms,
+        };
+        charge.grow(bytes);
+        charge
     }
 
     /// Whether a request of this size should be taken now.
@@ -290,6 +286,18 @@ impl Account {
 }
 
 impl Charge {
+    /// Adds `bytes`, which count as old as the others.
+    pub fn grow(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.account.change(|state| match self.since_ms {
+            None => state.standing += bytes,
+            Some(since_ms) => {
+                state.passing += bytes;
+                state.passing_since_ms += bytes as u128 * since_ms;
+            }
+        });
+    }
+
     /// The same bytes, for as long as a call lasts.
     pub fn into_standing(self) -> Charge {
         let (account, bytes) = (self.account.clone(), self.bytes);

@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use stratalog_api::v1::SubscribeResponse;
-use stratalog_compress::wire::HEADER_BYTES;
+use stratalog_compress::framing::{Header, PLAIN};
 
 /// A piece of its own costs a system call, and keeps all of its frame in memory.
 const WORTH_SHARING: usize = 256 << 10;
@@ -15,10 +15,8 @@ const BATCH_FIELD: u32 = 5;
 
 /// The header of a message of `length` bytes, with room for `copied` more.
 fn header(length: usize, copied: usize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(HEADER_BYTES + copied);
-    bytes.put_u8(0);
-    bytes.put_u32(length as u32);
-    bytes
+    let flag = PLAIN;
+    Header { flag, length }.buffer(copied)
 }
 
 fn append(message: &impl Message, bytes: &mut Vec<u8>) {
@@ -70,6 +68,7 @@ pub fn of_deliveries(mut reply: SubscribeResponse) -> Vec<Bytes> {
 #[cfg(test)]
 mod tests {
     use stratalog_api::v1::{Delivery, Membership};
+    use stratalog_compress::framing::HEADER_BYTES;
 
     use super::*;
 

@@ -1,34 +1,14 @@
 //! `RecordService`.
 
-use std::pin::pin;
-
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use prost::Message;
-use stratalog_api::v1::produce_stream_response::Result as Outcome;
 use stratalog_api::v1::record_service_server::RecordService;
 use stratalog_api::v1::*;
-use stratalog_node::Caller;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::task::TaskTracker;
-use tonic::{Request, Status, Streaming};
+use tonic::{Request, Streaming};
 
-use crate::memory::Charge;
-use crate::requests::Requests;
-use crate::{Front, Reply, call, open, reply};
-
-/// Requests of one stream that are unanswered, or whose answers are unread. More wait unread.
-const STREAM_IN_FLIGHT: usize = 1024;
-
-/// What an answer costs besides its placements' indexes, which take up to four times their encoding.
-const ANSWER_BYTES: usize = 256;
-
-type Answer = Result<ProduceStreamResponse, Status>;
+use crate::{Front, Reply, call, open, produce_stream, reply};
 
 #[tonic::async_trait]
 impl RecordService for Front {
-    type ProduceStreamStream = BoxStream<'static, Answer>;
+    type ProduceStreamStream = produce_stream::Answers;
 
     async fn produce(&self, request: Request<ProduceRequest>) -> Reply<ProduceResponse> {
         call(request).await
@@ -38,11 +18,8 @@ impl RecordService for Front {
         &self,
         request: Request<Streaming<ProduceStreamRequest>>,
     ) -> Reply<Self::ProduceStreamStream> {
-        let (answers, stream) = mpsc::channel(STREAM_IN_FLIGHT);
         let (caller, requests) = open(request);
-        tokio::spawn(self.clone().run_stream(caller, requests, answers));
-        let answers = ReceiverStream::new(stream).map(|(answer, _)| answer);
-        reply(Ok(answers.boxed()))
+        reply(Ok(produce_stream::start(self.clone(), caller, requests)))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Reply<FetchResponse> {
@@ -62,12 +39,10 @@ impl RecordService for Front {
         let answer = answer
             .await
             .unwrap_or_else(|| Err(self.stopping().outcome_unknown()));
-        reply(
-            answer.map_err(|error| match is_anonymous && error.is_outcome_unknown() {
-                true => error.not_retry_safe(),
-                false => error,
-            }),
-        )
+        reply(answer.map_err(|error| match is_anonymous {
+            true => error.not_retry_safe_if_unknown(),
+            false => error,
+        }))
     }
 
     async fn find(&self, request: Request<FindRequest>) -> Reply<FindResponse> {
@@ -76,60 +51,6 @@ impl RecordService for Front {
 
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateResponse> {
         call(request).await
-    }
-}
-
-impl Front {
-    /// Each request reserves its answer's place first, so a client that reads no answers stops
-    /// only its own stream, and holds none of the node's room for requests.
-    async fn run_stream(
-        self,
-        caller: Caller,
-        mut requests: Requests,
-        answers: mpsc::Sender<(Answer, Option<Charge>)>,
-    ) {
-        let mut session = caller.produce_stream();
-        let mut revoked = pin!(caller.revoked());
-        let unanswered = TaskTracker::new();
-        let mut request_number = 0;
-        let failure = loop {
-            let Ok(place) = answers.clone().reserve_owned().await else {
-                return;
-            };
-            let next = tokio::select! {
-                biased;
-                refusal = &mut revoked => break refusal.into(),
-                next = self.stop.run_until_cancelled(requests.next::<ProduceStreamRequest>()) => next,
-            };
-            // The node's intake takes over its cost once it is submitted.
-            let (request, _cost) = match next {
-                Some(Ok(Some((next, cost)))) => (next.request.unwrap_or_default(), cost),
-                Some(Ok(None)) => return,
-                Some(Err(status)) => break status,
-                None => break self.stopping().into(),
-            };
-            let (counter, began) = (caller.clone(), std::time::Instant::now());
-            let answer = session.submit(request).await;
-            let account = requests.account().clone();
-            unanswered.spawn(async move {
-                let answer = answer.await;
-                counter.count_call("ProduceStream", began, answer.as_ref().err());
-                let result = Some(match answer {
-                    Ok(response) => Outcome::Response(response),
-                    Err(error) => Outcome::Error(error.into()),
-                });
-                let answer = ProduceStreamResponse {
-                    request_number,
-                    result,
-                };
-                let charge = account.charge(ANSWER_BYTES + 4 * answer.encoded_len());
-                place.send((Ok(answer), Some(charge)));
-            });
-            request_number += 1;
-        };
-        unanswered.close();
-        unanswered.wait().await;
-        let _ = answers.send((Err(failure), None)).await;
     }
 }
 

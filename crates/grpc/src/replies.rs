@@ -4,19 +4,19 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body::Frame;
 use stratalog_api::Error;
-use stratalog_compress::wire::{Codec, ENCODING, HEADER_BYTES};
+use stratalog_compress::framing::{HEADER_BYTES, Header};
+use stratalog_compress::wire::{Codec, ENCODING};
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap};
 use tonic::{Response, Status};
 
 use crate::gate::Handover;
 use crate::memory::{Account, Charge};
-use crate::requests::Cost;
 
 /// Streams `replies` until their first error, each from a buffer of its own. tonic's encoder would keep
 /// its largest for as long as the stream lasts, which is a megabyte for each consumer that has gone idle.
@@ -24,13 +24,13 @@ use crate::requests::Cost;
 pub fn streamed<T: Send + 'static>(
     replies: BoxStream<'static, Result<T, Error>>,
     pieces: fn(T) -> Vec<Bytes>,
-    cost: Cost,
+    cost: Charge,
 ) -> Response<stream::Empty<Result<T, Status>>> {
     let mut response = Response::new(stream::empty());
     let pieces = replies.map_ok(move |reply| stream::iter(pieces(reply)).map(Ok));
     let body = Body::new(Encoded {
         pieces: Some(pieces.try_flatten().boxed()),
-        _cost: cost.map(Charge::into_standing),
+        _cost: cost.into_standing(),
     });
     response.extensions_mut().insert(Handover::new(body));
     response
@@ -38,7 +38,7 @@ pub fn streamed<T: Send + 'static>(
 
 struct Encoded {
     pieces: Option<BoxStream<'static, Result<Bytes, Error>>>,
-    _cost: Cost,
+    _cost: Charge,
 }
 
 impl http_body::Body for Encoded {
@@ -125,8 +125,8 @@ impl Meter {
 
     fn charge(&mut self, piece: &[u8]) -> Charges {
         let (charges, bytes) = self.unfinished.take().unwrap_or_else(|| {
-            let length = piece.get(1..HEADER_BYTES).map(|mut it| it.get_u32());
-            let bytes = (HEADER_BYTES + length.unwrap_or(0) as usize).max(piece.len());
+            let length = Header::of(piece).map_or(0, |header| header.length);
+            let bytes = (HEADER_BYTES + length).max(piece.len());
             let own = Arc::new(self.account.charge(bytes));
             let ahead = (self.waiting > 0).then(|| self.charge_ahead(bytes));
             ([ahead.unwrap_or_else(|| own.clone()), own], bytes)

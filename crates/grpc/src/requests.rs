@@ -8,12 +8,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
-use http_body::{Body as _, Frame};
+use bytes::{Buf, Bytes};
+use http_body::Frame;
 use prost::{DecodeError, Message};
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Error, limits};
-use stratalog_compress::wire::{Codec, HEADER_BYTES};
+use stratalog_compress::framing::{COMPRESSED, HEADER_BYTES, Header, Messages, PLAIN};
+use stratalog_compress::wire::Codec;
 use tonic::Status;
 use tonic::body::Body;
 
@@ -69,41 +70,28 @@ impl Drop for Metered {
     }
 }
 
+/// Each request comes with what it costs once it is decoded.
 pub struct Requests {
-    body: Metered,
+    messages: Messages<Metered>,
     shape: &'static Shape,
     codec: Option<Codec>,
-    /// What is left of the body's last frame.
-    ahead: Bytes,
 }
-
-/// What comes before a message.
-#[derive(Clone, Copy)]
-struct Header {
-    length: usize,
-    codec: Option<Codec>,
-}
-
-/// What a decoded request costs, until this is dropped.
-pub type Cost = [Charge; 2];
 
 impl Requests {
     pub fn new(body: Metered, shape: &'static Shape, codec: Option<Codec>) -> Requests {
-        let ahead = Bytes::new();
         Requests {
-            body,
+            messages: Messages::new(body, || invalid("the request is cut short")),
             shape,
             codec,
-            ahead,
         }
     }
 
     pub fn account(&self) -> &Arc<Account> {
-        &self.body.account
+        &self.messages.body().account
     }
 
     /// The request of a call that takes one. It is refused while memory is short.
-    pub async fn only<T: Message + Default>(mut self) -> Result<(T, Cost), Status> {
+    pub async fn only<T: Message + Default>(mut self) -> Result<(T, Charge), Status> {
         let header = self.header().await?;
         let header = header.ok_or_else(|| invalid("the call has no request"))?;
         let request = self.message(header, Account::has_room).await?;
@@ -115,7 +103,7 @@ impl Requests {
     }
 
     /// The next request of a stream.
-    pub async fn next<T: Message + Default>(&mut self) -> Result<Option<(T, Cost)>, Status> {
+    pub async fn next<T: Message + Default>(&mut self) -> Result<Option<(T, Charge)>, Status> {
         match self.header().await? {
             Some(header) => self.message(header, |_, _| true).await.map(Some),
             None => Ok(None),
@@ -123,89 +111,49 @@ impl Requests {
     }
 
     async fn header(&mut self) -> Result<Option<Header>, Status> {
-        if !self.has_more().await? {
-            return Ok(None);
-        }
-        let (mut header, mut filled) = ([0; HEADER_BYTES], 0);
-        self.take(HEADER_BYTES, |part| {
-            header[filled..][..part.len()].copy_from_slice(part);
-            filled += part.len();
-        })
-        .await?;
-        let [flag, length @ ..] = header;
-        let codec = self.codec.filter(|_| flag == 1);
-        match u32::from_be_bytes(length) as usize {
-            _ if flag != 0 && codec.is_none() => Err(invalid(
-                "the request is compressed without a grpc-encoding, or is not gRPC",
-            )),
-            length @ ..=limits::REQUEST_BYTES => Ok(Some(Header { length, codec })),
-            length => Err(beyond(format!(
-                "the request is {length} bytes long; the limit is {}",
-                limits::REQUEST_BYTES
-            ))),
-        }
+        self.messages.header(limits::REQUEST_BYTES).await
     }
 
     async fn message<T: Message + Default>(
         &mut self,
-        Header { length, codec }: Header,
+        header: Header,
         has_room: fn(&Account, usize) -> bool,
-    ) -> Result<(T, Cost), Status> {
+    ) -> Result<(T, Charge), Status> {
+        let codec = self.codec.filter(|_| header.flag == COMPRESSED);
+        if header.flag != PLAIN && codec.is_none() {
+            return Err(invalid(
+                "the request is compressed without a grpc-encoding, or is not gRPC",
+            ));
+        }
         let admit = move |account: &Arc<Account>, bytes| {
             (has_room(account, bytes).then(|| account.charge(bytes))).ok_or_else(busy)
         };
-        let mut encoded = admit(self.account(), length)?;
-        let mut message = Vec::with_capacity(length);
-        self.take(length, |part| message.extend_from_slice(part))
-            .await?;
+        let mut cost = admit(self.account(), header.length)?;
+        let mut message = self.messages.framed(header).await?;
+        message.advance(HEADER_BYTES);
         if let Some(codec) = codec {
             let account = self.account().clone();
             let admit = move |plain: Vec<u8>| match account.is_closed() {
                 true => Err(busy()),
-                false => Ok((admit(&account, plain.len())?, plain)),
+                false => Ok((admit(&account, plain.len())?, plain.into())),
             };
-            let plain = codec.decompress(message.into(), limits::REQUEST_BYTES, admit);
-            (encoded, message) = Box::pin(plain).await??;
+            let plain = codec.decompress(message, limits::REQUEST_BYTES, admit);
+            (cost, message) = Box::pin(plain).await??;
         }
         let items = self.shape.count_items(&message);
         if items > limits::LIST_ITEMS {
-            return Err(beyond(format!(
+            let message = format!(
                 "the request's lists have over {} items, which is the limit; send fewer at a time",
                 limits::LIST_ITEMS
-            )));
+            );
+            return Err(Error::new(ErrorReason::LimitExceeded, message).into());
         }
-        let decoded = self.account().charge(items * ITEM_BYTES);
+        cost.grow(items * ITEM_BYTES);
         if self.account().is_closed() {
             return Err(busy());
         }
-        let request = decode(message.into());
-        let request =
-            request.map_err(|cause| invalid(&format!("the request is malformed: {cause}")))?;
-        Ok((request, [encoded, decoded]))
-    }
-
-    /// Hands the next `length` bytes to `keep`, in parts.
-    async fn take(&mut self, mut length: usize, mut keep: impl FnMut(&[u8])) -> Result<(), Status> {
-        while length > 0 {
-            if !self.has_more().await? {
-                return Err(invalid("the request is cut short"));
-            }
-            let part = self.ahead.split_to(length.min(self.ahead.len()));
-            length -= part.len();
-            keep(&part);
-        }
-        Ok(())
-    }
-
-    async fn has_more(&mut self) -> Result<bool, Status> {
-        while self.ahead.is_empty() {
-            let body = &mut self.body;
-            match std::future::poll_fn(|context| Pin::new(&mut *body).poll_frame(context)).await {
-                Some(frame) => self.ahead = frame?.into_data().unwrap_or_default(),
-                None => return Ok(false),
-            }
-        }
-        Ok(true)
+        let malformed = |cause| invalid(&format!("the request is malformed: {cause}"));
+        Ok((decode(message).map_err(malformed)?, cost))
     }
 }
 
@@ -221,10 +169,6 @@ fn decode<T: Message + Default>(message: Bytes) -> Result<T, DecodeError> {
 
 fn invalid(message: &str) -> Status {
     Error::new(ErrorReason::InvalidArgument, message).into()
-}
-
-fn beyond(message: String) -> Status {
-    Error::new(ErrorReason::LimitExceeded, message).into()
 }
 
 fn busy() -> Status {
