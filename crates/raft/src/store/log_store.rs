@@ -60,7 +60,8 @@ impl RaftLogReader<Types> for LogStore {
         if range.is_empty() {
             return Ok(Vec::new());
         }
-        let frames = match self.0.log.cached_headers(range.clone()) {
+        let unapplied = self.0.unapplied.lock().take(range.clone());
+        let frames = match unapplied.or_else(|| self.0.log.cached_headers(range.clone())) {
             Some(frames) => Ok(frames),
             None => on_disk(&self.0.log, |log| log.headers(range)).await,
         };
@@ -143,6 +144,7 @@ impl RaftLogStorage<Types> for LogStore {
         self.0.unsaved_bytes.fetch_add(bytes as u64, Relaxed);
         let done = |result: Result<(), _>| flushed.io_completed(result.map_err(io::Error::other));
         let last = frames.last().map(|frame| frame.id);
+        self.0.unapplied.lock().note(&frames);
         self.0.log.append(frames, Box::new(done));
         // Raft would apply a committed range before it hears of the refusal, and not see it is short.
         match last.is_none() || last == self.0.log.last() {

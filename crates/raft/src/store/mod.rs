@@ -7,6 +7,7 @@ mod log_store;
 mod state_machine;
 #[cfg(test)]
 mod tests;
+mod unapplied;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -19,6 +20,7 @@ pub(crate) use log_store::LogStore;
 pub use state_machine::machine_state;
 pub(crate) use state_machine::{SnapshotData, StateMachine, snapshot_meta};
 
+use self::unapplied::Unapplied;
 use crate::{Leadership, Machine};
 
 /// A log smaller than this is not worth a save to free it.
@@ -29,6 +31,7 @@ pub(crate) struct Storage {
     pub log: Log,
     pub machine: Arc<dyn Machine>,
     pub progress: Mutex<Progress>,
+    unapplied: Mutex<Unapplied>,
     pub leadership: Mutex<Option<Leadership>>,
     /// Held while a state is stored, so that a save cannot land on top of a newer installed one.
     pub storing_state: tokio::sync::Mutex<()>,
@@ -79,6 +82,7 @@ impl Storage {
             log,
             machine,
             progress: Mutex::default(),
+            unapplied: Mutex::default(),
             leadership: Mutex::default(),
             storing_state: tokio::sync::Mutex::default(),
             poke: Notify::new(),

@@ -199,6 +199,7 @@ impl RaftStateMachine<Types> for StateMachine {
             .await
         };
         stored.map_err(io::Error::other)?;
+        *storage.unapplied.lock() = Default::default();
         self.restore(at, data.state)
     }
 
