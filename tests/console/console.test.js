@@ -64,11 +64,11 @@ test("a topic is created, and a refusal names its cause", async () => {
     ["1M", "minutes or months"],
     ["1 30m", "is not a duration"],
   ]) {
-    await dialog().getByLabel("Age").fill(age);
+    await dialog().getByLabel("Age", { exact: true }).fill(age);
     await press("Create", dialog());
     await see(cause, dialog());
   }
-  await dialog().getByLabel("Age").fill("1 d 12H");
+  await dialog().getByLabel("Age", { exact: true }).fill("1 d 12H");
   await dialog().getByLabel("Partitions").fill("30");
   await dialog().getByLabel("Compression").selectOption("zstd");
   await press("Create", dialog());
