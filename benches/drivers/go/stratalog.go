@@ -14,9 +14,10 @@ import (
 	pb "driver/stratalog/v1"
 )
 
-// The options are those that docs/grpc.md gives for reading a backlog.
+// The options are those that docs/grpc.md gives for speed.
 const (
 	readBufferBytes = 256 << 10
+	windowBytes     = 4 << 20
 	prefetch        = 500_000
 	recordsPerAck   = 100_000
 )
@@ -31,8 +32,12 @@ type stub struct{ node string }
 
 func (s stub) connect() (context.Context, context.CancelFunc, *grpc.ClientConn) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	plain := grpc.WithTransportCredentials(insecure.NewCredentials())
-	channel := must(grpc.NewClient(s.node, plain, grpc.WithReadBufferSize(readBufferBytes)))
+	channel := must(grpc.NewClient(s.node,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithReadBufferSize(readBufferBytes),
+		grpc.WithStaticStreamWindowSize(windowBytes),
+		grpc.WithStaticConnWindowSize(windowBytes),
+	))
 	// A first call connects, off the clock.
 	must(pb.NewRecordServiceClient(channel).Locate(ctx, &pb.LocateRequest{Topic: *topic}))
 	return ctx, cancel, channel

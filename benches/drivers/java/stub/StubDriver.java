@@ -23,7 +23,7 @@ import stratalog.v1.SubscribeRequest;
 public final class StubDriver {
   private static final long PATIENCE_SECONDS = 60;
   private static final int RECORD_BYTES = 3 << 20;
-  // These, and the direct executor, are what docs/grpc.md gives for reading a backlog.
+  // These, and the direct executor, are what docs/grpc.md gives for speed.
   private static final int PREFETCH = 500_000;
   private static final int RECORDS_PER_ACK = 100_000;
 
