@@ -23,7 +23,7 @@ const LONGEST_BRAKE: Duration = Duration::from_millis(50);
 /// A write takes no further log once it has this size.
 const WRITE_BYTES: usize = 4 << 20;
 /// A checkpoint may sync a file for each log, so each log earns this much more journal.
-const JOURNAL_BYTES_PER_LOG: u64 = 256 << 10;
+const JOURNAL_BYTES_PER_LOG: u64 = 512 << 10;
 
 pub(crate) fn run(shared: &Shared) {
     let mut commits = Vec::new();
@@ -118,12 +118,13 @@ fn spare_the_reserve(shared: &Shared, payload_len: impl FnOnce() -> usize) {
     }
 }
 
-/// How far a journal file is filled before a checkpoint. The reserve is the measure on a small disk.
+/// How far a journal file is filled before a checkpoint. A small disk allows less.
 fn journal_limit(shared: &Shared) -> u64 {
     let (usual, reserve) = (shared.options.journal_bytes, shared.space.reserve_bytes());
     let least = usual.min(reserve / 2);
     let earned = shared.slots.lock().len() as u64 * JOURNAL_BYTES_PER_LOG;
-    earned.clamp(least, least.saturating_mul(8))
+    let most = (least.saturating_mul(16)).min(shared.space.total_bytes() / 32);
+    earned.min(most).max(least)
 }
 
 fn call_checkpoint(shared: &Shared, from_position: u64) {

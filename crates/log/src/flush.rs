@@ -11,7 +11,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::contents::bytes_of;
-
 use crate::queue::Queue;
 use crate::segment::{self, Segment};
 use crate::shared::{CachedRun, RETRY_AFTER, Shared};

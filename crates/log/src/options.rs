@@ -9,7 +9,7 @@ const MIB: u64 = 1024 * KIB;
 pub struct Options {
     /// A segment takes no more frames once it has this size. Retention frees whole segments.
     pub segment_bytes: u64,
-    /// How much journal calls for a checkpoint. A store with many logs allows up to 8 times this.
+    /// How much journal calls for a checkpoint. A store with many logs allows up to 16 times this.
     pub journal_bytes: u64,
     /// This many waiting bytes of one log skip the journal.
     pub bulk_bytes: u64,

@@ -94,11 +94,11 @@ impl Shared {
         self.options.tail_bytes.min(self.space.reserve_bytes() / 2)
     }
 
-    /// How many waiting bytes of one log skip the journal. Fewer do while many logs are written,
-    /// since those share a round's flush and would soon be written to their segments anyway.
+    /// How many waiting bytes of one log skip the journal. It takes more while many logs are written,
+    /// since syncing a file costs the disk three to five writes and they would use up its rate.
     pub fn bulk_bytes(&self) -> u64 {
         let is_busy = self.journalled_bytes.load(Relaxed) > self.journalled_limit() / 8;
-        self.options.bulk_bytes / if is_busy { 2 } else { 1 }
+        (self.options.bulk_bytes).saturating_mul(if is_busy { 2 } else { 1 })
     }
 
     /// Whether the store takes writes.

@@ -16,6 +16,7 @@ const MEASURE_EVERY: Duration = Duration::from_millis(50);
 
 pub(crate) struct Space {
     disk: Disk,
+    total_bytes: u64,
     reserve_bytes: u64,
     gauge: Mutex<Gauge>,
 }
@@ -30,8 +31,8 @@ struct Gauge {
 
 impl Space {
     pub fn new(disk: &Disk, reserve_bytes: u64) -> Result<Space, Error> {
-        let (_, total) = disk.capacity()?;
-        let reserve_bytes = reserve_bytes.min(total / 16).max(1);
+        let (_, total_bytes) = disk.capacity()?;
+        let reserve_bytes = reserve_bytes.min(total_bytes / 16).max(1);
         let held = disk
             .open(RESERVE_FILE, Access::READ)?
             .map(|file| file.len());
@@ -41,11 +42,17 @@ impl Space {
         };
         let space = Space {
             disk: disk.clone(),
+            total_bytes,
             reserve_bytes,
             gauge: Mutex::new(gauge),
         };
         space.has_room(0, 0);
         Ok(space)
+    }
+
+    /// The size of the file system.
+    pub fn total_bytes(&self) -> u64 {
+        self.total_bytes
     }
 
     pub fn reserve_bytes(&self) -> u64 {

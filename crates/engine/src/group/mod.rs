@@ -231,6 +231,12 @@ impl Group {
         self.now = now;
     }
 
+    /// Whether a new record can call for anything at once.
+    pub fn is_attentive(&self) -> bool {
+        let settings = &self.ledger.settings;
+        !self.members.is_empty() || settings.ttl_ms() > 0 || settings.max_backlog() > 0
+    }
+
     /// Whether time alone can change anything.
     pub fn needs_ticks(&self) -> bool {
         !self.members.is_empty() || !self.retries.is_empty() || self.expiries.len() > 0

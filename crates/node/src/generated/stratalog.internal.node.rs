@@ -98,8 +98,12 @@ pub struct LogBounds {
     pub log: u32,
     #[prost(message, optional, tag = "2")]
     pub bounds: ::core::option::Option<::stratalog_engine::stored::Bounds>,
+    /// The asker has no replica, so a change ends the wait.
     #[prost(bool, tag = "3")]
     pub urgent: bool,
+    /// A group there acts on new records at once.
+    #[prost(bool, tag = "4")]
+    pub attended: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ChangedBounds {

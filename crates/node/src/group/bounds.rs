@@ -1,7 +1,8 @@
 //! Keeping a shard's groups told of their topics: where partitions end, and when they come and go.
 //!
 //! A replica on this node tells at once. Leaders on other nodes are long-polled for the rest, and
-//! also, every second, for those here, in case such a replica has fallen behind.
+//! also, every second, for those here, in case such a replica has fallen behind. That question also
+//! says whether a group is attentive, since only then do leaders hurry news of commits to replicas.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -234,10 +235,12 @@ impl Leader {
                 .zip(state.watchlist.logs.get(&log))
             {
                 let urgent = self.node.machines.get(log).is_none();
+                let mut groups = watched.groups.iter().filter_map(|id| state.groups.get(id));
                 by_leader.entry(leader).or_default().push(LogBounds {
                     log,
                     bounds: watched.bounds,
                     urgent,
+                    attended: groups.any(|live| live.is_attentive),
                 });
             }
         }
@@ -324,6 +327,9 @@ impl Call for WatchBounds {
         let here =
             here.filter_map(|known| Some((known, node.machines.get_as::<Partition>(known.log)?)));
         let here: Vec<_> = here.collect();
+        for (_, partition) in here.iter().filter(|(known, _)| known.attended) {
+            partition.note_attention();
+        }
         let is_news = |known: &LogBounds, now: &Bounds| {
             known
                 .bounds

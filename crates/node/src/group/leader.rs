@@ -43,7 +43,7 @@ pub(super) struct Leader {
     /// Held, by the hash of a group's name, over work that changes both the group and its pins.
     admin: [tokio::sync::Mutex<()>; ADMIN_LOCKS],
     any_group: Notify,
-    /// There are new partitions to watch.
+    /// There are new partitions to watch, or to watch more closely.
     pub watchlist_grew: Notify,
     /// An acknowledgement with outputs has been decided.
     pub produced: Notify,
@@ -69,6 +69,8 @@ pub(super) struct Live {
     /// By lane.
     pub early_scans: HashMap<u32, EarlyScan>,
     pub is_burying: bool,
+    /// As of its last step.
+    pub is_attentive: bool,
     /// Records that `Ack` has settled in this spell, for metrics.
     pub settled: u64,
 }
@@ -150,6 +152,7 @@ impl Leader {
             scans: 0,
             early_scans: HashMap::default(),
             is_burying: false,
+            is_attentive: false,
             settled: 0,
         };
         state.groups.insert(id, live);
@@ -243,6 +246,10 @@ impl Leader {
         }
         if live.group.has_doomed() && !std::mem::replace(&mut live.is_burying, true) {
             self.spawn(self.clone().bury(live.id));
+        }
+        let was_attentive = std::mem::replace(&mut live.is_attentive, live.group.is_attentive());
+        if live.is_attentive && !was_attentive {
+            self.watchlist_grew.notify_one();
         }
         verdict
     }

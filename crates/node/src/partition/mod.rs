@@ -8,6 +8,7 @@ mod read;
 mod unpack;
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashSet;
@@ -28,6 +29,9 @@ use self::ids::IdIndex;
 use crate::machines::Hosted;
 use crate::{Node, deposed, storage_error};
 
+/// Shards repeat every second that they attend to a partition.
+const ATTENTION: Duration = Duration::from_secs(3);
+
 pub(crate) struct Partition {
     node: Node,
     pub log: LogNumber,
@@ -36,6 +40,7 @@ pub(crate) struct Partition {
     applied: Mutex<PartitionState>,
     bounds: watch::Sender<Bounds>,
     lead: Mutex<Option<Lead>>,
+    attended_at: Mutex<Instant>,
     /// Batches with ids queue here for what they have to wait for.
     id_turn: tokio::sync::Mutex<()>,
     /// Batches queue here, before that, while they are compressed.
@@ -100,6 +105,7 @@ impl Partition {
             applied: Mutex::default(),
             bounds: watch::Sender::default(),
             lead: Mutex::default(),
+            attended_at: Mutex::new(Instant::now()),
             id_turn: tokio::sync::Mutex::default(),
             pack_turn: tokio::sync::Mutex::default(),
             saving: unpack::Saving::default(),
@@ -109,6 +115,11 @@ impl Partition {
     /// Signals when the committed bounds change.
     pub fn watch(&self) -> watch::Receiver<Bounds> {
         self.bounds.subscribe()
+    }
+
+    /// On the leader: a group acts on new records at once, so followers must hear of them at once.
+    pub fn note_attention(&self) {
+        *self.attended_at.lock() = Instant::now();
     }
 
     /// Reads the committed state.
@@ -223,12 +234,17 @@ impl Machine for Partition {
         Offset(self.bounds().start)
     }
 
-    /// A group's shard learns of new records from the replica on its own node.
+    /// A group's shard learns of new records from the replica on its own node. It must expire
+    /// records on time also while it has no consumer.
     fn is_awaited(&self) -> bool {
+        let bounds = self.bounds();
         self.with_state(|state| state.pins().next().is_some())
+            && (bounds.ttl_end > bounds.start || self.attended_at.lock().elapsed() < ATTENTION)
     }
 
     fn lead(self: Arc<Self>, leadership: Leadership) {
+        // Shards have yet to ask the new leader.
+        self.note_attention();
         let state = self.applied.lock().clone();
         *self.lead.lock() = Some(Lead {
             leadership,
