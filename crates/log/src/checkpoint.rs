@@ -7,20 +7,25 @@
 //! Writes go on while it is taken. Each log is captured at an instant of its own, after the journal
 //! has turned to its other file, and recovery skips the deltas that a capture includes.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
 use bytes::BufMut;
 
-use crate::Error;
 use crate::codec::{Codec, FileHeader, VERSION};
 use crate::delta::Delta;
 use crate::disk::Disk;
-use crate::flush;
 use crate::journal::Start;
 use crate::shared::Shared;
 use crate::writer::{self, Writer};
+use crate::{Error, commit, flush};
 
 pub(crate) const NAME: &str = "checkpoint";
 const NEW_NAME: &str = "checkpoint.new";
 const MAGIC: [u8; 8] = *b"STRLCKPT";
+/// Unless it is behind, a checkpoint rests for this many times as long as each sync took.
+const REST_PER_SYNC: u32 = 6;
+const LONGEST_REST: Duration = Duration::from_millis(10);
 
 pub(crate) struct Checkpoint {
     pub store_id: u64,
@@ -75,6 +80,7 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
     shared.check_sound()?;
     let mut journal = shared.journal.lock();
     let (store_id, start) = (journal.store_id, journal.rotate());
+    (shared.journal_position).store(journal.cursor.position, Relaxed);
     drop(journal);
 
     let slots = shared.all_slots();
@@ -107,7 +113,8 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
         let log = delta.log;
         delta.segments.iter_mut().map(move |segment| (log, segment))
     });
-    writer::sync(shared, segments)?;
+    let unsynced = segments.filter(|(_, segment)| segment.synced < segment.end.position);
+    writer::sync(shared, spread(shared, unsynced.collect()))?;
     for (slot, delta) in slots.iter().zip(&logs) {
         let mut live = slot.live.lock();
         for synced in &delta.segments {
@@ -129,4 +136,19 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
     journal.checkpointed = start;
     journal.checkpoint_called = false;
     Ok(())
+}
+
+/// Yields the files to sync with rests between them, which leave the disk to writes that somebody
+/// waits for. It keeps ahead of the journal, so as to end before half of the next file is written.
+fn spread<T>(shared: &Shared, files: Vec<T>) -> impl Iterator<Item = T> {
+    let bytes_per_file = commit::journal_limit(shared) / 2 / files.len().max(1) as u64;
+    let mut resumed = Instant::now();
+    files.into_iter().zip(0..).map(move |(file, synced)| {
+        let is_ahead = shared.journal_position.load(Relaxed) < synced * bytes_per_file;
+        if is_ahead && shared.check_open().is_ok() && !shared.space.is_reserve_spent() {
+            std::thread::sleep(LONGEST_REST.min(resumed.elapsed() * REST_PER_SYNC));
+        }
+        resumed = Instant::now();
+        file
+    })
 }

@@ -119,7 +119,7 @@ fn spare_the_reserve(shared: &Shared, payload_len: impl FnOnce() -> usize) {
 }
 
 /// How far a journal file is filled before a checkpoint. A small disk allows less.
-fn journal_limit(shared: &Shared) -> u64 {
+pub(crate) fn journal_limit(shared: &Shared) -> u64 {
     let (usual, reserve) = (shared.options.journal_bytes, shared.space.reserve_bytes());
     let least = usual.min(reserve / 2);
     let earned = shared.slots.lock().len() as u64 * JOURNAL_BYTES_PER_LOG;
@@ -129,6 +129,7 @@ fn journal_limit(shared: &Shared) -> u64 {
 
 fn call_checkpoint(shared: &Shared, from_position: u64) {
     let mut journal = shared.journal.lock();
+    (shared.journal_position).store(journal.cursor.position, Relaxed);
     if journal.cursor.position >= from_position && !journal.checkpoint_called {
         journal.checkpoint_called = true;
         _ = shared.keeper.push(Call::Checkpoint);

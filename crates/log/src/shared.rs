@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     pub maps: Maps,
     pub read_buffers: ReadBuffers,
     pub journal: Mutex<Journal>,
+    /// How much of its current file is written, for those who cannot wait for its lock.
+    pub journal_position: AtomicU64,
     pub slots: Mutex<HashMap<LogId, Arc<Slot>>>,
     pub next_sequence: AtomicU64,
     pub next_file: AtomicU64,

@@ -119,6 +119,7 @@ impl Store {
             maps: Default::default(),
             read_buffers: Default::default(),
             journal: Mutex::new(journal),
+            journal_position: Default::default(),
             slots: Mutex::new(slots.collect()),
             next_sequence: recovered.next_sequence.into(),
             next_file: recovered.next_file.into(),

@@ -18,7 +18,7 @@ use openraft::type_config::alias::SnapshotOf;
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use prost::Message;
 use stratalog_log::Frame;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::mesh::Link;
 use crate::store::{SnapshotData, Storage};
@@ -141,6 +141,8 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<'_, S> {
         loop {
             let has_room = self.in_flight.len() < WINDOW;
             let due = self.notice.as_ref().map(|(_, due)| *due);
+            let hurry = &self.client.storage.hurry;
+            let notice_due = due.map(|due| timeout_at(due, hurry.notified()));
             let append = tokio::select! {
                 biased;
                 Some(reply) = or_none(self.in_flight.front_mut().map(reply_to)) => {
@@ -150,7 +152,7 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<'_, S> {
                 Some(next) = or_none(self.appends.as_mut().filter(|_| has_room).map(S::next)) => {
                     self.take(next)
                 }
-                Some(()) = or_none(due.map(sleep_until)) => self.notice.take().map(|(held, _)| held),
+                Some(_) = or_none(notice_due) => self.notice.take().map(|(held, _)| held),
                 else => return None,
             };
             if let Some(append) = append

@@ -169,6 +169,11 @@ impl Replica {
         }
     }
 
+    /// On the leader: tells followers of the commits that [`Machine::is_awaited`] let it hold back.
+    pub fn announce_commits(&self) {
+        self.0.storage.hurry.notify_waiters();
+    }
+
     pub fn leads(&self) -> bool {
         self.0.storage.leadership.lock().is_some()
     }

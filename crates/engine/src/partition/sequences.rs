@@ -43,7 +43,14 @@ struct Producer {
 impl Producer {
     fn search(&self, sequence: u64, layout: u32) -> Result<usize, usize> {
         let key = |stored: &StoredSequence| (stored.sequence, stored.layout);
-        self.stored.binary_search_by_key(&(sequence, layout), key)
+        let (wanted, count) = ((sequence, layout), self.stored.len());
+        // Nearly always it is the last one, or the next.
+        let mut from_end = self.stored.iter().rev().take(2);
+        match from_end.position(|stored| key(stored) < wanted) {
+            Some(1) if key(&self.stored[count - 1]) == wanted => Ok(count - 1),
+            Some(later) => Err(count - later),
+            None => self.stored.binary_search_by_key(&wanted, key),
+        }
     }
 }
 

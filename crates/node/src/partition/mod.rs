@@ -119,7 +119,12 @@ impl Partition {
 
     /// On the leader: a group acts on new records at once, so followers must hear of them at once.
     pub fn note_attention(&self) {
-        *self.attended_at.lock() = Instant::now();
+        let before = std::mem::replace(&mut *self.attended_at.lock(), Instant::now());
+        if before.elapsed() >= ATTENTION
+            && let Some(replica) = self.node.host.replica(self.log)
+        {
+            replica.announce_commits();
+        }
     }
 
     /// Reads the committed state.
@@ -244,7 +249,7 @@ impl Machine for Partition {
 
     fn lead(self: Arc<Self>, leadership: Leadership) {
         // Shards have yet to ask the new leader.
-        self.note_attention();
+        *self.attended_at.lock() = Instant::now();
         let state = self.applied.lock().clone();
         *self.lead.lock() = Some(Lead {
             leadership,

@@ -37,6 +37,8 @@ pub(crate) struct Storage {
     pub storing_state: tokio::sync::Mutex<()>,
     /// Wakes the steward.
     pub poke: Notify,
+    /// Sends the news of commits that is being held back.
+    pub hurry: Notify,
     /// The steward waits for entries to be applied.
     pub awaits_apply: AtomicBool,
     pub wants_save: AtomicBool,
@@ -86,6 +88,7 @@ impl Storage {
             leadership: Mutex::default(),
             storing_state: tokio::sync::Mutex::default(),
             poke: Notify::new(),
+            hurry: Notify::new(),
             awaits_apply: AtomicBool::new(false),
             wants_save: AtomicBool::new(false),
             unsaved_bytes: AtomicU64::new(0),

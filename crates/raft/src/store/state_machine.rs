@@ -20,7 +20,7 @@ use crate::wire;
 const STATE_VERSION: u32 = 1;
 
 /// A restart replays the headers after the saved state, so these bound its time.
-const SAVE_AFTER_ENTRIES: u64 = 4096;
+const SAVE_AFTER_ENTRIES: u64 = 16_384;
 const SAVE_AFTER_BYTES: u64 = 256 << 20;
 /// A large state is saved less often: about this many of its bytes are written per entry.
 const STATE_BYTES_PER_ENTRY: u64 = 256;
