@@ -260,7 +260,7 @@ impl Contents {
 
     /// Takes in the log's last segments after they were written, in which the frames from `cut`
     /// on have been truncated meanwhile.
-    pub fn adopt(&mut self, segments: Vec<Segment>, cut: Option<LogIndex>) {
+    pub fn adopt(&mut self, mut segments: Vec<Segment>, cut: Option<LogIndex>) {
         let Some(first) = segments.first().map(|first| first.number) else {
             return;
         };
@@ -271,11 +271,12 @@ impl Contents {
                 .any(|it| LogFile::Segment(log, it.number) == *file)
         };
         self.garbage.retain(|file| !adopted(file));
-        while self
-            .segments
-            .pop_back_if(|last| last.number >= first)
-            .is_some()
-        {}
+        while let Some(old) = self.segments.pop_back_if(|last| last.number >= first) {
+            // Readers went on while the writer had its copy.
+            if let Some(new) = segments.iter_mut().find(|new| new.number == old.number) {
+                new.direct_spent = old.direct_spent.min(new.direct_credit);
+            }
+        }
         self.segments.extend(segments);
         if let Some(cut) = cut {
             self.cut_segments(cut);

@@ -36,7 +36,8 @@ pub(crate) struct Findings {
 impl Findings {
     pub fn add_to(self, segment: &mut Segment) {
         self.marks.into_iter().for_each(|mark| segment.learn(mark));
-        segment.direct_credit = segment.direct_credit.saturating_sub(self.direct_bytes);
+        segment.direct_spent =
+            (segment.direct_credit).min(segment.direct_spent + self.direct_bytes);
     }
 }
 

@@ -19,7 +19,6 @@ const WORTH_SHARING: usize = HUGE_PAGE / 4;
 /// no room, and at the limit the page cache serves them instead.
 const SHARE_UP_TO: usize = 112 << 20;
 const MOST_HELD: usize = 160 << 20;
-const MOST_FREE: usize = 8;
 /// A larger buffer is freed after use.
 const LARGEST_KEPT: usize = 2 * HUGE_PAGE;
 
@@ -28,6 +27,7 @@ pub(crate) struct ReadBuffers(Arc<Mutex<Pool>>);
 
 #[derive(Default)]
 struct Pool {
+    /// Kept until the store rests, since the kernel takes longer to clear a new one than to fill it.
     free: Vec<Aligned>,
     held_bytes: usize,
 }
@@ -36,7 +36,15 @@ impl ReadBuffers {
     fn lend(&self, len: usize) -> Option<(Aligned, Claim)> {
         let mut buffer = {
             let mut pool = self.0.lock();
-            (pool.held_bytes < MOST_HELD).then(|| pool.free.pop().unwrap_or_default())?
+            if pool.held_bytes >= MOST_HELD {
+                return None;
+            }
+            let is_long = |len: usize| len > HUGE_PAGE;
+            let suits = |free: &Aligned| is_long(free.all().len()) == is_long(len);
+            match pool.free.iter().rposition(suits) {
+                Some(at) => pool.free.remove(at),
+                None => pool.free.pop().unwrap_or_default(),
+            }
         };
         buffer.get(len.max(HUGE_PAGE)).ok()?;
         let claim = self.claim(buffer.all().len());
@@ -80,9 +88,10 @@ impl AsRef<[u8]> for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let free = &mut self.claim.buffers.0.lock().free;
-        if self.claim.bytes <= LARGEST_KEPT && free.len() < MOST_FREE {
-            free.push(mem::take(&mut self.buffer));
+        let pool = &mut *self.claim.buffers.0.lock();
+        let free_bytes: usize = pool.free.iter().map(|free| free.all().len()).sum();
+        if self.claim.bytes <= LARGEST_KEPT && pool.held_bytes + free_bytes <= MOST_HELD {
+            pool.free.push(mem::take(&mut self.buffer));
         }
     }
 }

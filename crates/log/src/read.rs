@@ -143,7 +143,7 @@ impl<'a> Walk<'a> {
                 number: segment.number,
                 from,
                 end: segment.end,
-                direct: segment.direct_credit > 0,
+                direct: segment.direct_spent < segment.direct_credit,
             }),
         }
     }

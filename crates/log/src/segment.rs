@@ -75,9 +75,10 @@ pub(crate) struct Segment {
     pub synced: u64,
     /// Whether replaying the journal would find the segment as it is now.
     pub journalled: bool,
-    /// How many more bytes are read past the page cache, having been written so. Once that is
-    /// spent the segment has several readers, and is worth caching.
+    /// How many bytes are read past the page cache, having been written so, and how many have been.
+    /// Once the credit is spent the segment has several readers, and is worth caching.
     pub direct_credit: u64,
+    pub direct_spent: u64,
     /// After a direct write, what the last block holds. Later writes are then direct too, since
     /// the page cache may not be trusted with a block that was written behind its back.
     pub last_block: Option<Bytes>,

@@ -18,7 +18,7 @@ fn open(dir: &Path) -> (Store, Log) {
 fn credit(log: &Log) -> u64 {
     let live = log.slot.live.lock();
     let segments = live.contents.segments.iter();
-    segments.map(|segment| segment.direct_credit).sum()
+    segments.map(|it| it.direct_credit - it.direct_spent).sum()
 }
 
 #[test]
@@ -67,6 +67,20 @@ fn frames_that_readers_keep_are_not_overwritten_and_hold_up_no_other_read() {
     let kept: Vec<Frame> = (0..70).flat_map(|index| read(index).unwrap()).collect();
     assert!(kept == written);
     assert!(before - credit(&log) >= 70 * 600_000);
+}
+
+#[test]
+fn what_is_read_during_a_write_counts_against_the_credit() {
+    let dir = tempfile::tempdir().unwrap();
+    let (_store, log) = open(dir.path());
+    append(&log, frames(0..3, 600_000));
+    eventually(|| log.cached_headers(EVERYTHING).is_none());
+    let writers_copy = Vec::from_iter(log.slot.live.lock().contents.segments.iter().cloned());
+    let before = credit(&log);
+    all(&log);
+    let after = credit(&log);
+    log.slot.live.lock().contents.adopt(writers_copy, None);
+    assert!(after < before && credit(&log) == after);
 }
 
 #[test]
