@@ -1,0 +1,120 @@
+//! Leases, their receipts, and the members that hold them.
+
+use super::*;
+
+#[test]
+fn stale_repeated_and_foreign_receipts_change_nothing() {
+    let mut world = World::new(1, settings(Shared));
+    world.produce(0, 0..3);
+    let got = world.receive("a", 3);
+    let done = vec![got[0].receipt()];
+    let foreign = world.ack(AckRequest {
+        consumer: "b".into(),
+        done,
+        ..AckRequest::default()
+    });
+    assert_eq!(foreign.refused.len(), 1);
+    for tag in [0, got[2].tag + 1, u64::MAX] {
+        assert_eq!(world.done(&[Got { tag, ..got[0] }]).refused.len(), 1);
+    }
+    assert_eq!(world.lag(), 3);
+
+    // The rest of a delivery, in a call that is sent twice.
+    let request = AckRequest {
+        retry: vec![got[1].failure()],
+        done: vec![Receipt {
+            tag: got[0].tag,
+            count: 2,
+        }],
+        ..AckRequest::default()
+    };
+    let (first, second) = (world.ack(request.clone()), world.ack(request));
+    assert_eq!((first.response.settled, second.response.settled), (2, 0));
+    assert_eq!((first.refused, second.refused), (vec![], vec![]));
+
+    world.pass(LEASE);
+    world.fail_over();
+    assert_eq!(world.done(&got[1..]).refused.len(), 2);
+    assert_eq!(world.lag(), 2);
+}
+
+#[test]
+fn a_stale_tag_does_not_strand_the_rest_of_its_receipt() {
+    for mode in [Ordered, Shared, Keyed] {
+        let mut world = World::new(1, settings(mode));
+        world.produce(0, 1..4);
+        world.subscribe("a", 10);
+        let got = world.read("a");
+        assert_eq!(world.group.skip(Target::default(), Some(1)), Ok(1));
+        let acked = world.ack(AckRequest {
+            done: vec![Receipt {
+                tag: got[0].tag,
+                count: 3,
+            }],
+            ..AckRequest::default()
+        });
+        assert_eq!(acked.refused, [got[1].receipt()]);
+        assert_eq!((acked.response.settled, world.lag()), (2, 0));
+    }
+}
+
+#[test]
+fn waiting_consumers_share_evenly() {
+    let mut world = World::new(1, settings(Shared));
+    let names = ["a", "b", "c"];
+    for name in names {
+        world.subscribe(name, 100);
+    }
+    world.produce(0, 0..30);
+    assert_eq!(names.map(|name| world.read(name).len()), [10; 3]);
+    (0..3).for_each(|key| world.produce(0, [key]));
+    assert_eq!(names.map(|name| world.read(name).len()), [1; 3]);
+}
+
+#[test]
+fn an_extension_covers_only_its_records_and_outlasts_the_leader() {
+    let mut world = World::new(1, settings(Shared));
+    world.produce(0, 0..2);
+    let got = world.receive("a", 2);
+    let extend = vec![got[0].receipt()];
+    world.ack(AckRequest {
+        extend,
+        extend_ms: 10 * LEASE,
+        ..AckRequest::default()
+    });
+    world.fail_over();
+    world.pass(9 * LEASE);
+    let second = world.receive("b", 2);
+    assert_eq!(offsets(&second), [1]);
+    world.done(&second);
+    world.pass(LEASE);
+    assert_eq!(offsets(&world.receive("b", 2)), [0]);
+}
+
+#[test]
+fn a_slow_stream_uses_up_no_attempts_and_a_stalled_one_is_dropped() {
+    let mut world = World::new(1, settings(Shared));
+    world.produce(0, 0..10);
+    world.subscribe("slow", 10);
+    let got = world.read("slow");
+    for one in got[..9].chunks(1) {
+        world.pass(14 * 60_000);
+        assert_eq!(world.done(one).refused, []);
+    }
+    world.pass(15 * 60_000);
+    assert_eq!(world.member("slow"), None);
+    assert_eq!(world.receive("b", 10)[0].attempt, 2);
+}
+
+#[test]
+fn an_ephemeral_group_waits_only_for_a_consumer_that_the_broker_sent_away() {
+    let mut world = World::new(1, settings(Ordered));
+    world.group.ledger.definition.ephemeral = true;
+    world.subscribe("a", 1);
+    world.group.dismiss(world.member("a").unwrap());
+    world.pass(LEASE - 1);
+    assert!(!world.group.is_abandoned());
+    world.subscribe("a", 1);
+    world.crash("a");
+    assert!(world.group.is_abandoned());
+}
