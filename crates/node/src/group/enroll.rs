@@ -13,7 +13,7 @@ use super::leader::Leader;
 use super::not_found;
 use crate::calls::Call;
 use crate::fetch::require_records;
-use crate::{Node, deadline, invalid};
+use crate::{Node, invalid};
 
 impl Node {
     async fn topics_named(&self, names: &[String]) -> Result<Vec<Arc<Topic>>, Error> {
@@ -128,7 +128,7 @@ impl Leader {
             request_id,
             redrives: Vec::new(),
         });
-        self.update_pins(id, deadline()).await?;
+        self.place_pins(id).await?;
         Ok(id)
     }
 
@@ -203,7 +203,7 @@ impl Leader {
             self.gain(id, |group| {
                 started.into_iter().for_each(|topic| group.add_topic(topic))
             });
-            self.update_pins(id, deadline()).await?;
+            self.place_pins(id).await?;
         }
         Ok(id)
     }
@@ -251,7 +251,7 @@ impl Call for v1::CreateGroupRequest {
                     let message = format!("group {} already exists", self.name);
                     return Err(Error::new(ErrorReason::GroupExists, message));
                 }
-                leader.update_pins(id, deadline()).await?;
+                leader.place_pins(id).await?;
                 id
             }
             None => {

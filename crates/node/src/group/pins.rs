@@ -107,12 +107,30 @@ impl Leader {
 
     /// Moves a group's pins to where it is. The caller holds its lock.
     pub async fn update_pins(self: &Arc<Self>, id: u64, give_up: Instant) -> Result<(), Error> {
+        self.renew_pins(id, |known, wanted| known == wanted, give_up)
+            .await
+    }
+
+    /// Makes sure that a group has its pins, and leaves those that are only behind. The caller holds its lock.
+    pub async fn place_pins(self: &Arc<Self>, id: u64) -> Result<(), Error> {
+        let will_do = |known: Hold, wanted: Hold| known.0 <= wanted.0 && known.1 == wanted.1;
+        self.renew_pins(id, will_do, deadline()).await
+    }
+
+    /// Sets the pins that are not known to be ones that `will_do`, and removes those that are not wanted.
+    async fn renew_pins(
+        self: &Arc<Self>,
+        id: u64,
+        will_do: fn(Hold, Hold) -> bool,
+        give_up: Instant,
+    ) -> Result<(), Error> {
         let changes: Vec<_> = self.peek(id, |live| {
             let (wanted, holds) = (wanted(&live.group), &live.pinned.holds);
             let unwanted = holds.keys().filter(|source| !wanted.contains_key(source));
-            let moved = wanted
-                .iter()
-                .filter(|&(source, hold)| holds.get(source) != Some(&Some(*hold)));
+            let moved = wanted.iter().filter(|&(source, &hold)| {
+                let known = holds.get(source).copied().flatten();
+                !known.is_some_and(|known| will_do(known, hold))
+            });
             let moved = moved.map(|(&source, &hold)| (source, Some(hold)));
             moved
                 .chain(unwanted.map(|&source| (source, None)))
