@@ -19,7 +19,7 @@ pub(crate) async fn enforce(node: Node) {
     loop {
         tokio::time::sleep(EVERY).await;
         node.remainders.clear();
-        node.frames.clear();
+        node.frames.sweep();
         for topic in node.catalog().topics() {
             // A leader that has lost its majority would otherwise hold up the other topics.
             let _ = tokio::time::timeout(EVERY * 10, enforce_on(&node, topic)).await;

@@ -6,13 +6,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use prost::Message;
-use stratalog_api::Error;
 use stratalog_api::v1::{AckRequest, ErrorReason, Failure, Receipt, Reply, Write};
+use stratalog_api::{Error, limits};
 
 use super::{Lease, outputs};
 
-/// The broker keeps this much of an error's text.
-const ERROR_BYTES: usize = 1_024;
 /// With the longest texts, this many entries still fit a request.
 const ENTRIES_PER_REQUEST: usize = 10_000;
 
@@ -206,7 +204,7 @@ fn end_of(receipt: &Receipt) -> u64 {
 fn failure(lease: Lease, error: &str, delay: Option<Duration>) -> Option<Failure> {
     Some(Failure {
         receipt: Some(lease.receipt()?),
-        error: error[..error.floor_char_boundary(ERROR_BYTES)].to_owned(),
+        error: error[..error.floor_char_boundary(limits::FAILURE_TEXT_BYTES)].to_owned(),
         delay_ms: delay.map(milliseconds),
     })
 }

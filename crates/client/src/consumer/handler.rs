@@ -13,14 +13,14 @@ use foldhash::HashMap;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use stratalog_api::v1::{self, ErrorReason};
-use stratalog_api::{Error, RecordView, Records};
+use stratalog_api::{Error, RecordView, Records, limits};
 
 use super::{Acker, Delivery};
 use crate::Client;
 
-/// What the broker grants a slow consumer that names no prefetch, and the most that one may name.
+/// What the broker grants a slow consumer that names no prefetch.
 const DEFAULT_PREFETCH: usize = 100;
-const MOST_PREFETCH: usize = 1_000_000;
+const MOST_PREFETCH: usize = limits::PREFETCH as usize;
 
 /// One leased record, for a handler.
 #[derive(Clone, Debug)]

@@ -23,6 +23,8 @@ const KEY_QUEUE: u64 = 1_024;
 const PLAIN_WINDOWS: u64 = 64;
 /// The most records in one scan.
 const SCAN_RECORDS: u64 = 32_768;
+/// Lanes whose scans are shorter than this are many, and keep the disk busy without reading ahead.
+const LEAST_READ_AHEAD: u64 = 4_096;
 /// A key that has not moved for this long gives up its room in a full window.
 const STUCK_MS: u64 = 200;
 
@@ -40,24 +42,14 @@ pub struct ScanTicket {
     epoch: u64,
     purpose: Purpose,
     from: u64,
-    /// How far scans for this purpose can go.
-    limit: u64,
+    /// How far the scans that follow it are worth reading ahead.
+    ahead_end: u64,
 }
 
 impl ScanTicket {
-    /// Which lane the scan is for. Each has one at a time.
-    pub fn lane(&self) -> u32 {
-        self.lane
-    }
-
-    /// The scan that a keyed lane is likely to want after `scan`, so that it can begin early.
-    pub fn following(&self, scan: &Scan, answer: &Scanned) -> Option<Scan> {
-        let goes_on = self.purpose == Purpose::Advance && scan.keys && scan.select.is_none();
-        (goes_on && (scan.from + 1..self.limit).contains(&answer.to)).then(|| Scan {
-            from: answer.to,
-            to: self.limit.min(answer.to + (scan.to - scan.from)),
-            ..scan.clone()
-        })
+    /// The offsets whose keys the lane is likely to want after those of `answer`.
+    pub fn following(&self, answer: &Scanned) -> Option<Run> {
+        Some(answer.to..self.ahead_end).filter(|run| run.start > self.from && !run.is_empty())
     }
 }
 
@@ -265,11 +257,18 @@ impl Group {
             reader: progress.key.reader.clone(),
             redrives: progress.key.redrives.clone(),
         });
+        let quarter = (window / 4).max(self.bounds.least_lane_window);
+        let to = limit.min(from + quarter.min(SCAN_RECORDS));
+        let goes_on = purpose == Purpose::Advance && is_keyed && select.is_none();
+        let ahead_end = match goes_on && quarter >= LEAST_READ_AHEAD {
+            true => limit.min(to + quarter),
+            false => 0,
+        };
         let scan = Scan {
             topic: source.topic,
             partition: source.partition,
             from,
-            to: limit.min(from + window.min(SCAN_RECORDS)),
+            to,
             keys: is_keyed || purpose == Purpose::Rescan,
             ttl_end: lane.extent?.ttl_end,
             // Open records were taken already, and so were dead letters.
@@ -287,26 +286,21 @@ impl Group {
                 epoch: lane.epoch,
                 purpose,
                 from,
-                limit,
+                ahead_end,
             },
             scan,
         ))
     }
 
-    /// Takes the answer to a scan, or `None` if it failed and should be asked for again.
-    pub fn scanned(&mut self, ticket: ScanTicket, answer: Option<&Scanned>) {
+    /// Takes the answer to a scan, or `None` if it failed and should be asked for again. If that
+    /// decides which of the scanned records are opened, it returns those, [packed](pack).
+    pub fn scanned(&mut self, ticket: ScanTicket, answer: Option<&Scanned>) -> Option<Vec<u64>> {
         self.scans_out -= 1;
         let id = ticket.lane;
-        if self
-            .lanes
-            .get(&id)
-            .is_none_or(|lane| lane.epoch != ticket.epoch)
-        {
-            return;
-        }
+        (self.lanes.get(&id)).filter(|lane| lane.epoch == ticket.epoch)?;
         self.lane(id).0.is_scanning = false;
         self.stir(id);
-        let Some(answer) = answer else { return };
+        let answer = answer?;
         let source = self.ledger.lanes[&id].source();
         self.observe(
             source,
@@ -320,15 +314,21 @@ impl Group {
         let is_overtaken = lane.extent.is_some_and(|extent| extent.start > ticket.from);
         let has_moved = ticket.purpose == Purpose::Advance && progress.cursor != ticket.from;
         if is_overtaken || has_moved || answer.to <= ticket.from {
-            return;
+            return None;
         }
         self.may_overflow = true;
         self.note_expiries(id, answer);
-        match ticket.purpose {
-            Purpose::Index => self.index(id, answer),
+        let advanced = match ticket.purpose {
+            Purpose::Index => {
+                self.index(id, answer);
+                return None;
+            }
             Purpose::Rescan => self.open_parked(id, ticket.from, answer),
             Purpose::Advance => self.open_scanned(id, answer),
-        }
+        };
+        let opened = advanced.opened.clone();
+        self.advance(advanced);
+        Some(opened)
     }
 
     fn index(&mut self, id: LaneId, answer: &Scanned) {
@@ -358,7 +358,7 @@ impl Group {
         self.lane_window().div_ceil(4).min(KEY_QUEUE) as u32
     }
 
-    fn open_scanned(&mut self, id: LaneId, answer: &Scanned) {
+    fn open_scanned(&mut self, id: LaneId, answer: &Scanned) -> LaneAdvanced {
         let (most, window) = (self.key_queue(), self.lane_window());
         let is_keyed = self.mode() == GroupMode::Keyed;
         let (lane, progress) = self.lane(id);
@@ -377,10 +377,10 @@ impl Group {
         };
         lane.ready.insert_all(ready);
         advanced.opened = pack(opened);
-        self.advance(advanced);
+        advanced
     }
 
-    fn open_parked(&mut self, id: LaneId, from: u64, answer: &Scanned) {
+    fn open_parked(&mut self, id: LaneId, from: u64, answer: &Scanned) -> LaneAdvanced {
         let (most, window) = (self.key_queue(), self.lane_window());
         let is_keyed = self.mode() == GroupMode::Keyed;
         let (lane, progress) = self.lane(id);
@@ -422,7 +422,7 @@ impl Group {
         }
         lane.starved.retain(|&key| !lane.keys.has(key));
         advanced.opened = pack(opened);
-        self.advance(advanced);
+        advanced
     }
 
     /// Where stuck keys fill a lane's window, parks them from their second record on. A lane that

@@ -154,7 +154,7 @@ impl Group {
     /// A receipt's tags, how many of them are live, and who holds those; `None` if it is foreign.
     fn judge(&self, receipt: Receipt, consumer: &str) -> Option<(Run, u64, Option<MemberId>)> {
         let leases = &self.ledger.leases;
-        let tags = receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into());
+        let tags = tags_in(&receipt);
         let (mut live, mut holder, mut is_foreign) = (0, None, false);
         for (lease, run) in leases.held(tags.clone()) {
             live += run.end - run.start;
@@ -339,9 +339,7 @@ impl Group {
 
     fn fail_tags(&mut self, tags: Vec<Run>, end: LeaseEnd, fault: Fault, error: &Bytes) {
         for (id, spans) in self.end_tags(tags, end) {
-            let mut runs = runs_of(spans);
-            runs.sort_unstable_by_key(|run| run.start);
-            self.mark(id, runs, fault, error);
+            self.mark(id, rising_runs(spans), fault, error);
         }
     }
 
@@ -450,13 +448,22 @@ impl Group {
     }
 
     /// Counts leased records as lost, because their partition turned out not to have them.
-    pub fn write_off(&mut self, tags: Vec<Run>) {
+    pub fn write_off(&mut self, receipts: &[Receipt]) {
+        let tags = receipts.iter().map(tags_in).collect();
         for (id, spans) in self.end_tags(tags, LeaseEnd::Unspecified) {
-            let mut runs = runs_of(spans);
-            runs.sort_unstable_by_key(|run| run.start);
-            self.finish(id, runs, true);
+            self.finish(id, rising_runs(spans), true);
         }
     }
+}
+
+fn tags_in(receipt: &Receipt) -> Run {
+    receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into())
+}
+
+fn rising_runs(spans: Vec<Span>) -> Vec<Run> {
+    let mut runs = runs_of(spans);
+    runs.sort_unstable_by_key(|run| run.start);
+    runs
 }
 
 fn check(request: &AckRequest) -> Result<(), Error> {

@@ -188,8 +188,10 @@ pub(super) fn runs_of(spans: impl IntoIterator<Item = Span>) -> Vec<Run> {
 
 /// Rising runs or spans in their stored form.
 pub fn pack(spans: impl IntoIterator<Item = impl Into<Span>>) -> Vec<u64> {
-    let (mut packed, mut end, mut follows_run) = (Vec::new(), 0, false);
-    for span in spans.into_iter().map(Into::into) {
+    let spans = spans.into_iter().map(Into::into);
+    let mut packed = Vec::with_capacity(3 * spans.size_hint().0);
+    let (mut end, mut follows_run) = (0, false);
+    for span in spans {
         match packed.last_mut() {
             _ if span.is_empty() => continue,
             _ if !span.is_run() => packed.extend([span.start - end, 0, span.bits]),

@@ -12,7 +12,7 @@ use stratalog_engine::group::{Source, Target, check_settings, in_force};
 use stratalog_engine::stored::{DeadLetterSelector, GroupTopic, RedrivePass};
 use tokio::time::{Instant, timeout};
 
-use super::frames::{Found, Reader};
+use super::frames::{Found, Purpose, Reader};
 use super::leader::Leader;
 use crate::calls::Call;
 use crate::wire::{GroupReach, LookUpGroup};
@@ -116,7 +116,7 @@ impl Node {
             self.catalog().topic(topic)?.log(partition).ok()?,
             offset..offset + 1,
         );
-        let Ok(Found::Frame(frame)) = Reader::new(self, log).find(&run, false).await else {
+        let Ok(Found::Frame(frame)) = Reader::new(self, log, Purpose::Pick).find(&run).await else {
             return None;
         };
         let key = Records::new(frame.get(&run)).next()?.key();
@@ -319,9 +319,10 @@ impl Call for v1::RedriveGroupRequest {
 
         let (mut found, mut redriven) = (BTreeMap::new(), 0);
         for end in ends {
-            let (mut reader, mut from) = (Reader::new(&node, topic.log(end.partition)?), Some(0));
+            let mut reader = Reader::new(&node, topic.log(end.partition)?, Purpose::Pick);
+            let mut from = Some(0);
             while let Some(start) = from {
-                let visit = reader.visit(start..end.offset, false, |frame, part| {
+                let visit = reader.visit(start..end.offset, |frame, part| {
                     for (offset, letter) in part.clone().zip(Records::new(frame.get(&part))) {
                         let owner =
                             selector.owner(letter, end.partition, offset, frame.append_time_ms);

@@ -10,7 +10,7 @@ use stratalog_engine::group::{Burial, Origin, Run, push_run};
 use stratalog_engine::stored::{Parcel, Topic};
 use tokio::time::{Instant, sleep};
 
-use super::frames::Reader;
+use super::frames::{Purpose, Reader};
 use super::leader::Leader;
 use super::log_of;
 use crate::Node;
@@ -80,7 +80,7 @@ impl Leader {
     async fn move_to(self: &Arc<Self>, topic: &str, id: u64, burial: Burial) -> Result<(), Error> {
         let target = self.node.dead_letter_topic(topic).await?;
         let catalog = self.node.catalog();
-        let mut reader = Reader::new(&self.node, log_of(&catalog, burial.source)?);
+        let mut reader = Reader::new(&self.node, log_of(&catalog, burial.source)?, Purpose::Pick);
         let origin = catalog
             .topic_by_id(burial.source.topic)
             .map_or("", |topic| &topic.name);
@@ -89,7 +89,7 @@ impl Leader {
         for (run, death) in &burial.records {
             // Where the records end that are either copied or known to be missing.
             let mut done = run.start;
-            let visit = reader.visit(run.clone(), false, |frame, part| {
+            let visit = reader.visit(run.clone(), |frame, part| {
                 missing.extend(Some(done..part.start).filter(|gap| !gap.is_empty()));
                 for (offset, record) in part.clone().zip(Records::new(frame.get(&part))) {
                     let at = Origin {

@@ -11,7 +11,7 @@ use stratalog_engine::stored::Grant;
 use stratalog_route::retry;
 use tokio::time::Instant;
 
-use super::frames::{Found, Frame, READ_BYTES, Reader};
+use super::frames::{Found, Frame, Purpose, READ_BYTES, Reader, Sizes};
 use super::log_of;
 use crate::outbox::write_bytes;
 use crate::partition::Budget;
@@ -31,7 +31,7 @@ pub(super) struct Unsent {
     grants: VecDeque<Grant>,
     /// For the first of `grants`, which are being read already.
     readers: VecDeque<Reader>,
-    record_bytes: Option<usize>,
+    sizes: Sizes,
     current: Option<Reading>,
     pub has_short_offsets: bool,
 }
@@ -60,7 +60,7 @@ impl Unsent {
             group: group.to_owned(),
             grants: VecDeque::new(),
             readers: VecDeque::new(),
-            record_bytes: None,
+            sizes: Sizes::default(),
             current: None,
             has_short_offsets: false,
         }
@@ -149,7 +149,7 @@ impl Unsent {
                     }
                     outcome => outcome?,
                 }
-                self.record_bytes = Some(reading.reader.record_bytes);
+                self.sizes = reading.reader.sizes;
                 self.current.take_if(|reading| reading.spans.is_empty());
             }
         }
@@ -161,9 +161,12 @@ impl Unsent {
             topic: grant.topic,
             partition: grant.partition,
         };
-        let mut reader = Reader::new(&self.node, log_of(catalog, source)?);
-        reader.is_in_order = is_positional(grant.mode());
-        reader.record_bytes = self.record_bytes.unwrap_or(reader.record_bytes);
+        let purpose = match is_positional(grant.mode()) {
+            true => Purpose::Follow,
+            false => Purpose::Pick,
+        };
+        let mut reader = Reader::new(&self.node, log_of(catalog, source)?, purpose);
+        reader.sizes = self.sizes;
         Ok(reader)
     }
 
@@ -175,7 +178,7 @@ impl Unsent {
             && let Some(first) = unpack(&grant.offsets).next()
             && let Ok(mut reader) = self.reader_for(catalog, grant)
         {
-            reader.start_early(&first);
+            reader.start_early(first);
             self.readers.push_back(reader);
         }
     }
@@ -193,7 +196,7 @@ impl Reading {
         while reply.room > 0
             && let Some(&span) = self.spans.front()
         {
-            match self.reader.find(&span.hull(), false).await? {
+            match self.reader.find(&span.hull()).await? {
                 Found::Frame(frame) if self.blank.redriven => {
                     self.revive(&frame, span.start, reply)
                 }
@@ -257,6 +260,7 @@ impl Reading {
             parts => frame.gather(parts, bytes),
         };
         let count = self.tag - tag;
+        self.reader.note_taken(frame, count);
         let (offsets, offset_bits) = offsets_of(&parts, count, reply.has_short_offsets);
         reply.deliveries.push(Delivery {
             receipt: Some(Receipt {

@@ -20,7 +20,6 @@ use tokio::time::{Instant, sleep};
 use super::bounds::Watchlist;
 use super::not_found;
 use super::pins::Pinned;
-use super::scan::EarlyScan;
 use super::shard::Ledgers;
 use crate::outbox::OutboxLead;
 use crate::{Node, deposed};
@@ -66,8 +65,6 @@ pub(super) struct Live {
     pub parcels: Vec<Parcel>,
     pub pinned: Pinned,
     pub scans: usize,
-    /// By lane.
-    pub early_scans: HashMap<u32, EarlyScan>,
     pub is_burying: bool,
     /// As of its last step.
     pub is_attentive: bool,
@@ -150,7 +147,6 @@ impl Leader {
             takers: HashMap::default(),
             parcels: Vec::new(),
             scans: 0,
-            early_scans: HashMap::default(),
             is_burying: false,
             is_attentive: false,
             settled: 0,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stratalog_api::Error;
-use stratalog_api::v1::{self, ErrorReason, Receipt};
+use stratalog_api::v1::{self, ErrorReason};
 use stratalog_engine::group::{MemberId, Run, Standing};
 use stratalog_engine::stored::GroupMember;
 use tokio::sync::{Notify, oneshot};
@@ -23,10 +23,6 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 const SCAN_CHECK: Duration = Duration::from_millis(2);
 /// How long an acknowledgement waits for the one that it is to follow.
 const TURN_WAIT: Duration = Duration::from_secs(1);
-
-pub(super) fn tags_of(receipt: &Receipt) -> Run {
-    receipt.tag..receipt.tag.saturating_add(receipt.count.max(1).into())
-}
 
 /// A `Receive` that waits. If it is dropped, what it was granted goes back unused.
 struct Want {
@@ -360,9 +356,8 @@ impl Call for WriteOff {
 
     async fn serve(self, node: Node) -> Result<Nothing, Error> {
         let leader = node.group_leader(&self.group).await?;
-        let tags = self.receipts.iter().map(tags_of).collect();
         leader.step(leader.require(&self.group).await?, |live| {
-            live.group.write_off(tags)
+            live.group.write_off(&self.receipts)
         })?;
         leader.committed().await.map(|()| Nothing {})
     }

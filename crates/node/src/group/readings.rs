@@ -10,7 +10,7 @@ use stratalog_engine::group::{Source, Vitals};
 use stratalog_raft::Offset;
 use tokio::time::{Instant, timeout_at};
 
-use super::frames::{Found, Reader};
+use super::frames::{Found, Purpose, Reader};
 use super::{Shard, TOPIC, log_of};
 use crate::Node;
 
@@ -97,8 +97,8 @@ impl Node {
         {
             return Some(frame.append_time);
         }
-        match Reader::new(self, log)
-            .find(&(offset..offset + 1), false)
+        match Reader::new(self, log, Purpose::Pick)
+            .find(&(offset..offset + 1))
             .await
         {
             Ok(Found::Frame(frame)) => Some(frame.append_time_ms),

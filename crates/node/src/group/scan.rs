@@ -3,17 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
 use stratalog_api::{Error, Records};
-use stratalog_engine::group::{ScanTicket, Source, key_hash};
+use stratalog_engine::group::{Run, ScanTicket, Source, key_hash, unpack_spans};
 use stratalog_engine::routing::Filter;
 use stratalog_engine::stored::{Scan, Scanned, ScannedRun};
 use stratalog_raft::LogNumber;
 use stratalog_route::retry;
-use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::sleep;
 
-use super::frames::Reader;
+use super::frames::{Found, Purpose, Reader};
 use super::leader::Leader;
 use super::log_of;
 use crate::calls::Call;
@@ -22,7 +20,6 @@ use crate::{Node, deadline};
 /// A scan stops after this much, so that it holds up no worker for long.
 const SCAN_BYTES: usize = 4 << 20;
 const PAUSE: Duration = Duration::from_millis(100);
-const EARLY_SCAN_KEPT: Duration = Duration::from_secs(1);
 
 fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
     log_of(
@@ -34,73 +31,66 @@ fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
     )
 }
 
-/// A scan that was begun before its group asked for it.
-pub(super) struct EarlyScan {
-    scan: Scan,
-    begun: Instant,
-    answer: AbortOnDropHandle<Result<Scanned, Error>>,
-}
-
-impl EarlyScan {
-    /// Its answer, if that does for `wanted`.
-    async fn answer_to(mut self, wanted: &Scan) -> Option<Scanned> {
-        self.scan.to = self.scan.to.max(wanted.to);
-        match self.scan == *wanted {
-            true => self.answer.await.ok()?.ok(),
-            false => None,
+impl Leader {
+    pub async fn scan(self: Arc<Self>, id: u64, ticket: ScanTicket, scan: Scan) {
+        let node = &self.node;
+        let beside = || async {
+            let log = log_scanned(node, &scan)?;
+            let answer = match node.machines.get(log) {
+                Some(_) => node.call(node.id, scan.clone()).await,
+                None => node.call_leader(log, scan.clone()).await,
+            };
+            answer.map(|answer| (log, answer))
+        };
+        let (log, answer) = match retry(deadline(), beside).await {
+            Ok(answered) => answered,
+            Err(error) => {
+                tracing::debug!("a scan for group {id} failed: {error}");
+                sleep(PAUSE).await;
+                self.finish_scan(id, ticket, None);
+                return;
+            }
+        };
+        if let Some(following) = ticket.following(&answer)
+            && node.machines.get(log).is_some()
+        {
+            self.spawn(read_ahead(node.clone(), log, following));
         }
+        // The task that a worker spawned last waits for that worker, so it must not be the reading.
+        self.clone().spawn(async move {
+            if let Some(opened) = self.finish_scan(id, ticket, Some(&answer)) {
+                let (scanned, opened) = (scan.from..answer.to, unpack_spans(&opened));
+                self.node.frames.note_scanned(log, scanned, opened);
+            }
+        });
+    }
+
+    fn finish_scan(
+        self: &Arc<Self>,
+        id: u64,
+        ticket: ScanTicket,
+        answer: Option<&Scanned>,
+    ) -> Option<Vec<u64>> {
+        let opened = self.step(id, |live| {
+            live.scans -= 1;
+            live.group.scanned(ticket, answer)
+        });
+        opened.ok().flatten()
     }
 }
 
-async fn scan_beside(node: Node, scan: Scan) -> Result<Scanned, Error> {
-    let beside = || async {
-        let log = log_scanned(&node, &scan)?;
-        match node.machines.get(log) {
-            Some(_) => node.call(node.id, scan.clone()).await,
-            None => node.call_leader(log, scan.clone()).await,
-        }
-    };
-    retry(deadline(), beside).await
-}
-
-impl Leader {
-    pub async fn scan(self: Arc<Self>, id: u64, ticket: ScanTicket, scan: Scan) {
-        let early = self.peek(id, |live| live.early_scans.remove(&ticket.lane()));
-        let early = early.ok().flatten().map(|early| early.answer_to(&scan));
-        let answer = match OptionFuture::from(early).await.flatten() {
-            Some(answer) => Ok(answer),
-            None => scan_beside(self.node.clone(), scan.clone()).await,
-        };
-        // The next stretch is read while the group takes in this one.
-        let following = (answer.as_ref().ok()).and_then(|answer| ticket.following(&scan, answer));
-        let early = following.map(|scan| {
-            let answer = tokio::spawn(scan_beside(self.node.clone(), scan.clone()));
-            let answer = AbortOnDropHandle::new(answer);
-            let begun = Instant::now();
-            (
-                ticket.lane(),
-                EarlyScan {
-                    scan,
-                    begun,
-                    answer,
-                },
-            )
-        });
-        if let Err(error) = &answer {
-            tracing::debug!("a scan for group {id} failed: {error}");
-            sleep(PAUSE).await;
-        }
-        // The task that a worker spawned last waits for that worker, so it must not be the early scan.
-        self.clone().spawn(async move {
-            let _ = self.step(id, |live| {
-                live.scans -= 1;
-                // A lane that has closed never asks for its own.
-                live.early_scans
-                    .retain(|_, it| it.begun.elapsed() < EARLY_SCAN_KEPT);
-                live.early_scans.extend(early);
-                live.group.scanned(ticket, answer.as_ref().ok());
-            });
-        });
+/// Caches frames with their key hashes, while the group takes in what comes before them.
+async fn read_ahead(node: Node, log: LogNumber, run: Run) {
+    let mut reader = Reader::new(&node, log, Purpose::Scan);
+    let (mut at, mut bytes) = (run.start, 0);
+    // Its last read is as long as the others. The scan that wants these records meets any error itself.
+    while at < run.end
+        && bytes < 2 * SCAN_BYTES
+        && let Ok(Found::Frame(frame)) = reader.find(&(at..at + (run.end - run.start))).await
+    {
+        frame.key_hashes(&frame.offsets);
+        bytes += frame.size(frame.offsets.clone().into());
+        at = frame.offsets.end;
     }
 }
 
@@ -108,15 +98,14 @@ impl Call for Scan {
     type Reply = Scanned;
 
     async fn serve(self, node: Node) -> Result<Scanned, Error> {
-        let mut reader = Reader::new(&node, log_scanned(&node, &self)?).with_long_reads();
+        let mut reader = Reader::new(&node, log_scanned(&node, &self)?, Purpose::Scan);
         let (mut runs, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let mut left_at = None;
         let mut filter = self.filter.as_ref().map(Filter::new);
-        let visit = reader.visit(self.from..self.to, true, |frame, part| {
-            // The next scan can have this frame whole, which saves a walk over it.
-            if bytes > 0 && part.end < frame.offsets.end {
-                left_at = Some(part.start);
-                return false;
+        let visit = reader.visit(self.from..self.to, |frame, part| {
+            let takes_all = self.select.is_none() && filter.is_none() && part.start >= self.ttl_end;
+            if takes_all && self.keys {
+                keys.reserve((self.to - part.start) as usize);
+                keys.extend_from_slice(frame.key_hashes(&part));
             }
             let (records, append_time_ms) = (frame.get(&part), frame.append_time_ms);
             bytes += records.len();
@@ -132,11 +121,8 @@ impl Call for Scan {
                     _ => runs.push(run),
                 }
             };
-            if self.select.is_none() && filter.is_none() && part.start >= self.ttl_end {
+            if takes_all {
                 add(part.start, (part.end - part.start) as u32, None);
-                if self.keys {
-                    frame.hash_keys(&part, &mut keys);
-                }
                 return bytes < SCAN_BYTES;
             }
             for (offset, record) in part.zip(Records::new(records)) {
@@ -157,7 +143,7 @@ impl Call for Scan {
                 ..Scanned::default()
             },
             (to, None) => Scanned {
-                to: left_at.unwrap_or(to),
+                to,
                 start: 0,
                 runs,
                 keys,
