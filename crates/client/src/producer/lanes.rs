@@ -322,7 +322,8 @@ impl Lanes {
             && self.misplaced.is_empty()
             && let Some(index) = self.turns.pop_front()
         {
-            while let Some(sealed) = self.next_of(index) {
+            let was_idle = self.lanes[index].in_flight.is_empty();
+            while let Some(sealed) = self.next_of(index, was_idle) {
                 let in_flight = &mut self.lanes[index].in_flight;
                 in_flight.push_back(sealed.ticket.sequence);
                 self.in_flight += 1;
@@ -333,8 +334,8 @@ impl Lanes {
         }
     }
 
-    fn next_of(&mut self, index: usize) -> Option<Sealed> {
-        if self.should_seal(&self.lanes[index]) {
+    fn next_of(&mut self, index: usize, was_idle: bool) -> Option<Sealed> {
+        if self.should_seal(&self.lanes[index], was_idle) {
             self.seal(index);
         }
         let lane = &mut self.lanes[index];
@@ -342,14 +343,15 @@ impl Lanes {
         lane.sealed.pop_front_if(|_| has_room)
     }
 
-    fn should_seal(&self, lane: &Lane) -> bool {
+    /// A lane that `was_idle` when its turn came has waited for others, so it sends all that it has.
+    fn should_seal(&self, lane: &Lane, was_idle: bool) -> bool {
         let waits_for_keyless = |ticket: &Ticket| {
             ticket.has_keyless
                 && ticket.lane == lane_of(self.keyless_partition)
                 && self.keyless_in_flight >= IN_FLIGHT_BEFORE_GATHERING
         };
         lane.sealed.is_empty()
-            && lane.in_flight.len() < IN_FLIGHT_BEFORE_GATHERING
+            && (was_idle || lane.in_flight.len() < IN_FLIGHT_BEFORE_GATHERING)
             && (lane.open.as_ref()).is_some_and(|(ticket, _)| !waits_for_keyless(ticket))
     }
 
