@@ -29,8 +29,13 @@ pub(crate) fn is_in_sync(replica: &Replica, member: Member) -> bool {
     let metrics = metrics.borrow_watched();
     let committed = metrics.local_committed.map_or(0, |id| id.index);
     // One that is behind the floor needs a whole copy, however few entries it lacks.
-    let least =
-        (committed.saturating_sub(CLOSE_ENOUGH)).max(metrics.purged.map_or(0, |id| id.index));
+    let floor = metrics.purged.map_or(0, |id| id.index);
+    // A new one must have got past all that preceded it, which damage here may prevent.
+    let joined = (metrics.committed_membership_config.log_id()).map_or(0, |id| id.index);
+    let least = committed
+        .saturating_sub(CLOSE_ENOUGH)
+        .max(floor)
+        .max(joined);
     // Raft refuses writes under voters of whom no majority has answered this leader.
     let answered = metrics
         .heartbeat
