@@ -250,8 +250,12 @@ fn a_damaged_leader_gives_way_to_a_draining_node_that_has_the_only_sound_copy() 
 
     // It finds the damage only when it fills the drained node's replacement.
     Damage::FlipBit.apply(&segments(&rig, damaged)[1], &mut Rng::with_seed(1));
-    rig.cluster.cli(&format!("cluster drain {drained}")).ok();
+    let drain = rig.cluster.cli(&format!("cluster drain {drained}")).spawn();
+    wait_until("the replacement to lead", || {
+        ![damaged, drained].contains(&leader(&rig, "t", 0))
+    });
     rig.cluster.node_mut(absent).start();
+    drain.wait().ok();
     assert_eq!(replicated_records(&rig, &[1, 2, 3, 4]), 200);
 }
 
