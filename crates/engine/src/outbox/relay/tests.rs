@@ -132,7 +132,9 @@ impl World {
         let ticket = append.ticket;
         let target = (ticket.topic_id, ticket.partition);
         let is_deleted = self.catalog.0[ticket.topic_id as usize].is_empty();
-        if !ticket.is_undeliverable() && (is_deleted || self.down.contains(&target)) {
+        if ticket.is_undeliverable() {
+            assert!(is_deleted, "{ticket:?} gives up on a topic that exists");
+        } else if is_deleted || self.down.contains(&target) {
             return Answer::Failed;
         }
         let mark = self
@@ -158,6 +160,10 @@ impl World {
                     );
                     self.undeliverable.push(stored);
                 } else {
+                    if let Some(key) = record.key() {
+                        let partition = partition_for_key(key, ticket.layout);
+                        assert_eq!(ticket.partition, partition, "a key is misplaced");
+                    }
                     self.stored.push(stored);
                 }
             }
