@@ -44,6 +44,15 @@ impl Got {
         }
     }
 
+    /// An acknowledgement that also produces.
+    fn producing(self) -> AckRequest {
+        AckRequest {
+            done: vec![self.receipt()],
+            produce: vec![Default::default()],
+            ..AckRequest::default()
+        }
+    }
+
     fn failure(self) -> Failure {
         Failure {
             receipt: Some(self.receipt()),
@@ -152,6 +161,15 @@ impl World {
         }
     }
 
+    fn add_partition(&mut self) {
+        self.partitions.push((0, Vec::new()));
+        self.group.add_topic(GroupTopic {
+            id: TOPIC,
+            name: "t".into(),
+            starts: vec![0; self.partitions.len()],
+        });
+    }
+
     fn append(&mut self, partition: usize, key: u64, ttl_ms: Option<u64>) {
         let time_ms = self.now.wall_ms;
         self.partitions[partition].1.push(Record {
@@ -220,15 +238,22 @@ impl World {
         }
     }
 
+    /// Answers a scan and makes a burial. Returns whether the group had asked for either.
+    fn serve(&mut self) -> bool {
+        if !self.scans.is_empty() {
+            self.answer_scan(0);
+        } else if !self.group.has_doomed() {
+            return false;
+        }
+        self.bury();
+        true
+    }
+
     /// Does all that the group asks for.
     fn settle(&mut self) {
         self.show_extents();
         self.step();
-        while !self.scans.is_empty() || self.group.has_doomed() {
-            if !self.scans.is_empty() {
-                self.answer_scan(0);
-            }
-            self.bury();
+        while self.serve() {
             self.step();
         }
     }
@@ -328,18 +353,27 @@ impl World {
         self.read_now(name)
     }
 
-    fn receive(&mut self, name: &str, count: u64) -> Vec<Got> {
+    fn join(&mut self, name: &str) -> MemberId {
         let member = GroupMember {
             name: name.into(),
             ..GroupMember::default()
         };
-        let member = self.group.join(member).unwrap();
-        self.settle();
+        self.group.join(member).unwrap()
+    }
+
+    /// What a member without a stream is leased at once.
+    fn receive_now(&mut self, member: MemberId, count: u64) -> Vec<Got> {
         self.group.want(member, 1, count);
         self.step();
         self.group.withdraw(member, 1);
         let tags = self.group.take_news().served.pop().unwrap_or_default().1;
         self.got(member, tags)
+    }
+
+    fn receive(&mut self, name: &str, count: u64) -> Vec<Got> {
+        let member = self.join(name);
+        self.settle();
+        self.receive_now(member, count)
     }
 
     fn ack(&mut self, request: AckRequest) -> Acked {

@@ -118,13 +118,8 @@ impl Model {
         let world = &mut self.world;
         let ends = world.partitions.iter().map(|log| log.1.len() as u64);
         self.seals.push(ends.collect());
-        world.partitions.push((0, Vec::new()));
         world.group.set_seals(TOPIC, self.seals.clone());
-        world.group.add_topic(GroupTopic {
-            id: TOPIC,
-            name: "t".into(),
-            starts: vec![0; world.partitions.len()],
-        });
+        world.add_partition();
         world.show_extents();
     }
 
@@ -160,6 +155,10 @@ impl Model {
 
     fn step(&mut self) {
         self.world.step();
+        self.read_streams();
+    }
+
+    fn read_streams(&mut self) {
         for name in STREAMS {
             let got = self.world.read_now(name);
             self.deliver(name, got);
@@ -231,23 +230,10 @@ impl Model {
             }
             39 => drop(world.group.skip(Target::default(), None)),
             40..44 => {
-                let member = GroupMember {
-                    name: "r".into(),
-                    ..GroupMember::default()
-                };
-                let member = world.group.join(member).unwrap();
-                world.group.want(member, 1, random.u64(1..6));
-                self.step();
-                self.world.group.withdraw(member, 1);
-                let tags = self
-                    .world
-                    .group
-                    .take_news()
-                    .served
-                    .pop()
-                    .unwrap_or_default()
-                    .1;
-                self.deliver("r", self.world.got(member, tags));
+                let member = world.join("r");
+                let got = world.receive_now(member, random.u64(1..6));
+                self.read_streams();
+                self.deliver("r", got);
             }
             44..56 => world.bury(),
             56..96 if !world.scans.is_empty() => {
@@ -285,11 +271,7 @@ impl Model {
             );
             self.world.tick(300);
             self.step();
-            while !self.world.scans.is_empty() || self.world.group.has_doomed() {
-                if !self.world.scans.is_empty() {
-                    self.world.answer_scan(0);
-                }
-                self.world.bury();
+            while self.world.serve() {
                 self.step();
             }
             if self.world.lag() == 0 {

@@ -128,12 +128,7 @@ fn an_added_partition_is_kept_for_a_broadcast_name_that_is_away() {
     world.subscribe("away", 10);
     world.crash("away");
     world.subscribe("here", 10);
-    world.group.add_topic(GroupTopic {
-        id: TOPIC,
-        name: "t".into(),
-        starts: vec![0; 2],
-    });
-    world.partitions.push((0, Vec::new()));
+    world.add_partition();
     world.produce(1, 0..3);
     assert_eq!(world.drain("here").len(), 3);
     assert!(world.replica.floors().into_values().eq([0, 0]));
@@ -151,12 +146,7 @@ fn nothing_past_a_seal_goes_before_all_that_is_before_them() {
         world.subscribe("a", 10);
         let old = world.read("a");
         world.group.set_seals(TOPIC, vec![vec![1, 1]]);
-        world.group.add_topic(GroupTopic {
-            id: TOPIC,
-            name: "t".into(),
-            starts: vec![0; 3],
-        });
-        world.partitions.push((0, Vec::new()));
+        world.add_partition();
         (0..3).for_each(|partition| world.produce(partition, [1]));
         world.done(&old[1..]);
         assert_eq!(world.read("a"), []);

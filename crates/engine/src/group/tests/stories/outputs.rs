@@ -10,13 +10,8 @@ fn the_outputs_of_a_deleted_record_are_refused() {
     world.partitions[0].0 = 1;
     world.settle();
     world.fail_over();
-    let producing = |got: Got| AckRequest {
-        done: vec![got.receipt()],
-        produce: vec![Default::default()],
-        ..AckRequest::default()
-    };
-    assert_eq!(world.ack(producing(got[0])).refused, [got[0].receipt()]);
-    assert_eq!(world.ack(producing(got[1])).response.settled, 1);
+    assert_eq!(world.ack(got[0].producing()).refused, [got[0].receipt()]);
+    assert_eq!(world.ack(got[1].producing()).response.settled, 1);
 }
 
 #[test]
@@ -31,11 +26,7 @@ fn outputs_for_a_rejected_record_are_refused_and_a_second_reject_is_a_repeat() {
     };
     world.ack(reject.clone());
     world.fail_over();
-    let acked = world.ack(AckRequest {
-        done: vec![got.receipt()],
-        produce: vec![Default::default()],
-        ..AckRequest::default()
-    });
+    let acked = world.ack(got.producing());
     assert_eq!(acked.refused, [got.receipt()]);
     assert_eq!(acked.response.repeated, 0);
     assert_eq!(world.ack(reject).response.repeated, 1);
@@ -48,10 +39,8 @@ fn outputs_that_follow_others_take_effect_only_after_them() {
     world.produce(0, [1, 2, 3, 4]);
     let got = world.read("a");
     let producing = |index: usize, after: Option<usize>| AckRequest {
-        done: vec![got[index].receipt()],
-        produce: vec![Default::default()],
         after_tag: after.map(|after| got[after].tag),
-        ..AckRequest::default()
+        ..got[index].producing()
     };
     assert!(world.group.ack(&producing(1, Some(0))).is_err());
     world.ack(producing(0, None));
