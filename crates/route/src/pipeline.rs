@@ -3,12 +3,13 @@
 //! Each try names the request before it that is still unanswered, and the log refuses it with
 //! `OutOfOrder` unless that one is stored. So nothing overtakes, whatever happens to connections
 //! and leaders. After a failure the tries still out are left to finish, and what they did not
-//! store is sent again in order. A request that fails for good does not stop those behind it.
+//! store is sent again in order. A request that fails for good does not stop those behind it,
+//! unless it is pushed for a client that has yet to hear of that and might send it again.
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -51,9 +52,14 @@ impl Pipeline {
     ///
     /// `attempt` makes one try, given the sequence that must be stored before it. Tries are made
     /// and first polled in push order, so one should be on its way before it first waits.
+    ///
+    /// `untold` lives until a client is told the outcome. If the request fails for a cause that may
+    /// pass, so do all that are pushed by then: should the answers be lost, the client would send
+    /// it again, and it would be stored after them.
     pub fn push<T, Try, F>(
         &self,
         sequence: u64,
+        untold: Option<Weak<()>>,
         mut attempt: F,
     ) -> impl Future<Output = Result<T, Error>> + Send + use<T, Try, F>
     where
@@ -67,12 +73,14 @@ impl Pipeline {
         // It fails only while the runtime shuts down, which the answer reports.
         let _ = self.requests.send(Request {
             sequence,
+            untold,
             attempt: Box::new(move |previous| attempt(previous).map_ok(erase).boxed()),
             answer,
             deadline: Instant::now() + self.timeout,
             number: 0,
             round: None,
             failures: Failures::default(),
+            barred: None,
         });
         async move {
             let stopped =
@@ -90,6 +98,7 @@ impl Pipeline {
 
 struct Request {
     sequence: u64,
+    untold: Option<Weak<()>>,
     attempt: Attempt,
     answer: oneshot::Sender<Outcome>,
     deadline: Instant,
@@ -98,6 +107,8 @@ struct Request {
     /// The round of its try, while one is out.
     round: Option<u64>,
     failures: Failures,
+    /// It is behind a failure that it must not pass.
+    barred: Option<Error>,
 }
 
 /// A try that ended, with no outcome if its request's time ran out.
@@ -110,6 +121,9 @@ struct Ended {
 #[derive(Default)]
 struct Queue {
     requests: VecDeque<Request>,
+    pushes: u64,
+    /// What new requests fail with, while the client of an earlier failure is untold.
+    barrier: Option<(Error, Weak<()>)>,
     /// How many requests at the front have a try out in this round.
     started: usize,
     /// A failure ends a round. Tries of earlier rounds may be doomed, so none is started behind one.
@@ -122,17 +136,13 @@ struct Queue {
 impl Queue {
     async fn run(mut self, mut pushed: mpsc::UnboundedReceiver<Request>) {
         let mut tries = FuturesUnordered::new();
-        let mut pushes = 0;
         loop {
             let paused_until = self.paused_until;
             tokio::select! {
                 biased;
                 Some(ended) = tries.next() => self.end_try(ended),
                 Some(()) = sleep_if_some(paused_until) => self.paused_until = None,
-                Some(request) = pushed.recv() => {
-                    pushes += 1;
-                    self.requests.push_back(Request { number: pushes, ..request });
-                }
+                Some(request) = pushed.recv() => self.enter(request),
                 else => return,
             }
             while let Some(started) = self.start_next() {
@@ -141,16 +151,29 @@ impl Queue {
         }
     }
 
+    fn enter(&mut self, mut request: Request) {
+        self.barrier
+            .take_if(|(_, untold)| untold.strong_count() == 0);
+        request.barred = self.barrier.as_ref().map(|(error, _)| error.clone());
+        self.pushes += 1;
+        request.number = self.pushes;
+        self.requests.push_back(request);
+    }
+
     fn start_next(&mut self) -> Option<impl Future<Output = Ended> + use<>> {
         loop {
             let next = self.requests.get(self.started)?;
             if next.round.is_some() || self.paused_until.is_some() {
                 return None;
             }
-            if next.deadline > Instant::now() {
-                break;
+            match &next.barred {
+                Some(error) => {
+                    let error = next.failures.refused(error.clone());
+                    self.answer(self.started, Err(error));
+                }
+                _ if next.deadline > Instant::now() => break,
+                _ => self.fail(self.started, next.failures.timed_out()),
             }
-            self.answer(self.started, Err(next.failures.timed_out()));
         }
         let before = self.started.checked_sub(1);
         let previous = before.map(|place| self.requests[place].sequence);
@@ -169,10 +192,10 @@ impl Queue {
     fn end_try(&mut self, ended: Ended) {
         let place = (self.requests).partition_point(|request| request.number < ended.number);
         let request = &mut self.requests[place];
-        let outcome = match ended.outcome {
+        let error = match ended.outcome {
             Some(Ok(value)) => {
                 self.backoff = Backoff::default();
-                Ok(value)
+                return self.answer(place, Ok(value));
             }
             Some(Err(error)) if error.is_retry_safe() => {
                 // One that only waits for its predecessor needs no pause of its own.
@@ -188,13 +211,29 @@ impl Queue {
                 }
                 return;
             }
-            Some(Err(error)) => Err(request.failures.refused(error)),
+            Some(Err(error)) => request.failures.refused(error),
             None => {
                 request.failures.note_unanswered();
-                Err(request.failures.timed_out())
+                request.failures.timed_out()
             }
         };
-        self.answer(place, outcome);
+        self.fail(place, error);
+    }
+
+    fn fail(&mut self, place: usize, error: Error) {
+        use ErrorReason::{BacklogFull, DiskFull};
+        if (error.is_retry_safe() || matches!(error.reason(), DiskFull | BacklogFull))
+            && self.requests[place].barred.is_none()
+            && let Some(untold) = self.requests[place].untold.take()
+        {
+            let message = format!("an earlier request failed: {}", error.message());
+            let barred = Error::new(error.reason(), message);
+            for behind in self.requests.range_mut(place + 1..) {
+                behind.barred = Some(barred.clone());
+            }
+            self.barrier = Some((barred, untold));
+        }
+        self.answer(place, Err(error));
     }
 
     fn answer(&mut self, place: usize, outcome: Outcome) {
@@ -265,7 +304,7 @@ mod tests {
             for sequence in 0..30 {
                 sleep(Duration::from_millis(random.u64(..2))).await;
                 let (log, mut random) = (log.clone(), random.fork());
-                answers.push(pipeline.push(sequence, move |previous| {
+                answers.push(pipeline.push(sequence, None, move |previous| {
                     append(log.clone(), random.fork(), sequence, previous)
                 }));
             }
@@ -284,13 +323,33 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn tries_overlap_and_silence_ends_as_an_unknown_outcome() {
         let pipeline = Pipeline::new(Duration::from_secs(5));
-        let silent = pipeline.push(7, |_| pending::<Result<(), Error>>());
+        let silent = pipeline.push(7, None, |_| pending::<Result<(), Error>>());
         assert_eq!(
-            pipeline.push(9, |previous| ready(Ok(previous))).await,
+            pipeline.push(9, None, |previous| ready(Ok(previous))).await,
             Ok(Some(7))
         );
         assert!(!pipeline.is_idle());
         assert!(silent.await.unwrap_err().is_outcome_unknown());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_passes_a_failure_until_its_client_is_told() {
+        let pipeline = Pipeline::new(Duration::from_secs(5));
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let push = |sequence, untold: &Arc<()>| {
+            let (log, mut random) = (log.clone(), fastrand::Rng::with_seed(sequence));
+            let attempt = move |previous| append(log.clone(), random.fork(), sequence, previous);
+            let answer = pipeline.push(sequence, Some(Arc::downgrade(untold)), attempt);
+            answer.map_err(|error| error.reason())
+        };
+        let (failing, others) = (Arc::new(()), Arc::new(()));
+        let answers = join_all([push(12, &others), push(13, &failing), push(14, &others)]).await;
+        let full = Err(ErrorReason::DiskFull);
+        assert_eq!(answers, [Ok(0), full, full]);
+        assert_eq!(push(15, &others).await, full);
+        drop(failing);
+        assert_eq!(push(16, &others).await, Ok(1));
+        assert_eq!(*log.lock().unwrap(), [12, 16]);
     }
 
     #[tokio::test(start_paused = true)]
@@ -299,7 +358,9 @@ mod tests {
         let refusal = Error::new(ErrorReason::Unavailable, "no majority");
         let answers = (0..3).map(|sequence| {
             let refusal = refusal.clone();
-            pipeline.push(sequence, move |_| ready(Err::<(), _>(refusal.clone())))
+            pipeline.push(sequence, None, move |_| {
+                ready(Err::<(), _>(refusal.clone()))
+            })
         });
         assert_eq!(join_all(answers).await, vec![Err(refusal); 3]);
     }

@@ -144,7 +144,7 @@ impl Sender {
         // Those that waited long behind a batch that ran out of time go with it. Otherwise a full
         // buffer would take many timeouts to fail, one wave after another.
         let is_in_time = self.gave_up < Some(ticket.opened + self.client.timeout / 2);
-        let answer = is_in_time.then(|| pipeline.push(sequence, attempt));
+        let answer = is_in_time.then(|| pipeline.push(sequence, None, attempt));
         async move {
             let message = "the records were not sent: those before them ran out of time";
             let stored = match answer {

@@ -1,7 +1,7 @@
 //! Keeping the requests of one stream in order, in each log and across layouts.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -33,13 +33,18 @@ struct Placed {
 pub(super) struct Turn {
     order: Arc<Order>,
     number: u64,
+    life: Arc<()>,
 }
 
 impl Order {
     /// The turn of the stream's next request, which counts as placed by `layout`.
     pub fn turn(self: &Arc<Self>, number: u64, layout: u32) -> Turn {
         let order = self.clone();
-        let turn = Turn { order, number };
+        let turn = Turn {
+            order,
+            number,
+            life: Arc::default(),
+        };
         turn.note(layout);
         turn
     }
@@ -60,6 +65,11 @@ impl Turn {
         let parts = place();
         self.note(layout);
         parts
+    }
+
+    /// Lives until the request is answered.
+    pub fn untold(&self) -> Weak<()> {
+        Arc::downgrade(&self.life)
     }
 
     /// Lets `push` use the stream's pipeline from `producer` to `log`.

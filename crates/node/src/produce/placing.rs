@@ -145,7 +145,9 @@ impl Node {
             return retry(deadline(), move || attempt(None)).boxed();
         };
         turn.with_pipeline(sender.producer, log, |pipeline| {
-            pipeline.push(sender.sequence, attempt).boxed()
+            pipeline
+                .push(sender.sequence, Some(turn.untold()), attempt)
+                .boxed()
         })
     }
 
