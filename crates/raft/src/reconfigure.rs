@@ -88,7 +88,8 @@ pub(crate) fn plan(replica: &Replica, membership: &Membership, failed: Option<Fa
     let must_leave = replica.is_reluctant() || !goal.voters.contains(&me);
     let mut successors = successors(replica, membership);
     successors.retain(|&member| must_leave || member == goal.voters[0]);
-    successors.sort_by_key(|&member| failed.is_some_and(|failed| failed.successor == member));
+    let tried = failed.and_then(|failed| successors.iter().position(|&it| it == failed.successor));
+    successors.rotate_left(tried.map_or(0, |position| position + 1));
     let is_steady = |member: &Member| {
         let since = replica.0.mesh.willing_since(member.node);
         must_leave || since.is_some_and(|since| since.elapsed() >= STEADY)
