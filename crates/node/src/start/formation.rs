@@ -146,7 +146,7 @@ pub(super) async fn stop_if_missed(node: Node) {
 
 fn missed_by(caller: NodeId, node: NodeId) -> String {
     format!(
-        "node {caller} looks for node {node} of its cluster at this address, and this data directory is not from that cluster; to rejoin it, start with an empty directory and --join, or else pass another --peer-listen"
+        "node {caller} looks for node {node} of its cluster at this address, and this data directory is not from that cluster; if this node has lost its disk, start it with an empty directory and --join; otherwise stop node {caller}, or pass another --peer-listen"
     )
 }
 

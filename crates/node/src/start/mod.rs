@@ -246,7 +246,10 @@ async fn follow_nodes(node: Node, config: Config, replica: Replica, told: Arc<Mu
         if !status.borrow_and_update().ready {
             // This catalog may be old, or from before this node joined.
             known.extend(identity.peers.clone());
-            known.extend(config.peers.clone());
+            // A cluster of one dials nobody: a lone node that is dialled takes itself for misplaced.
+            if known.keys().any(|&id| id != node.id) {
+                known.extend(config.peers.clone());
+            }
         } else if identity.peers != known {
             identity.peers = known.clone();
             *told.lock() = identity.clone();
