@@ -167,6 +167,20 @@ fn a_missing_segment_damages_only_its_log() {
     assert_eq!(all(&store.log(LogId(8))), frames(0..8, 500));
 }
 
+#[test]
+fn a_missing_state_file_damages_its_log() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path(), tiny()).unwrap();
+    let log = store.log(LOG);
+    append(&log, frames(0..1, 10));
+    wait(|done| log.save_state(id(1, 0), vec![1; 5000].into(), done)).unwrap();
+    store.close();
+    let is_state = |path: &std::path::PathBuf| path.extension().is_some_and(|it| it == "state");
+    fs::remove_file(log_files(dir.path()).into_iter().find(is_state).unwrap()).unwrap();
+    let damage = Store::open(dir.path(), tiny()).unwrap().log(LOG).damage();
+    assert!(matches!(damage, Some(Error::Damaged { log: LOG, .. })));
+}
+
 /// Cuts the power after each change to the disk that `act` makes, until it makes no more.
 fn at_every_step(
     prepare: impl Fn(&Arc<Power>) -> Option<Store>,

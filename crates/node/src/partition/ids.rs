@@ -8,11 +8,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use prost::Message;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error, partition_for_key};
 use stratalog_engine::partition::{Extent, Fingerprint, Ids, PartitionState, RecentIds, Sifted};
-use stratalog_engine::stored::{DuplicateRun, PartitionCommand, Remark, Topic};
+use stratalog_engine::stored::{DuplicateRun, Remark, Topic};
 use stratalog_raft::{Deposed, LogNumber, Offset};
 use tokio::sync::MutexGuard;
 
@@ -197,8 +196,7 @@ impl Partition {
                 }
                 unread.start = unread.end;
                 for frame in frames {
-                    let meta = PartitionCommand::decode(frame.meta);
-                    let meta = meta.expect("a partition's entry that passed its checksum decodes");
+                    let meta = super::command_in(frame.meta);
                     let extent = Extent {
                         base_offset: frame.base_offset.0,
                         count: frame.count,

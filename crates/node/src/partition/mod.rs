@@ -85,6 +85,10 @@ impl Lead {
     }
 }
 
+fn command_in(meta: Bytes) -> PartitionCommand {
+    PartitionCommand::decode(meta).expect("a partition's entry that passed its checksum decodes")
+}
+
 /// What `command` says of its records.
 pub(crate) fn extent_of(command: &Command) -> Extent {
     Extent {
@@ -214,9 +218,7 @@ impl Machine for Partition {
     fn apply(&self, commands: &[Command]) {
         let mut state = self.applied.lock();
         for command in commands {
-            let meta = PartitionCommand::decode(command.meta.clone());
-            let meta = meta.expect("a partition's entry that passed its checksum decodes");
-            state.apply(&meta, extent_of(command));
+            state.apply(&command_in(command.meta.clone()), extent_of(command));
         }
         let bounds = state.bounds();
         drop(state);

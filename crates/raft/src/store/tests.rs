@@ -85,6 +85,6 @@ async fn an_append_that_the_store_refuses_fails_at_once() {
     let store = Store::open(dir.path(), Options::default()).unwrap();
     let mut log = LogStore(Storage::new(store.log(LogId(1)), Arc::new(Stateless)));
     store.close();
-    let entry = crate::types::Entry::new_blank(crate::types::raft_id(Default::default()));
+    let entry = Entry::new_blank(raft_id(Default::default()));
     assert!(log.append([entry], IOFlushed::noop()).await.is_err());
 }
