@@ -10,7 +10,7 @@ from functools import partial
 
 from ..processes import PATIENCE_SECONDS, Failure, Usage
 from ..scenario import MIB, OURS, Metrics, Reading, Row, Scenario, Session, bulk, writing
-from ..systems.cluster import Result, Shape, flags
+from ..systems.cluster import Cluster, Result, Shape, flags
 from ..systems.stratalog import Stratalog
 
 
@@ -90,10 +90,22 @@ def many_partitions(workload: str, partitions: int, session: Session) -> Iterato
         yield {workload: metrics}
 
 
+def _await_rest(cluster: Cluster) -> None:
+    """A node takes a checkpoint up to 4 s after its last write, which may be a leader's move."""
+    began = wrote_at = time.monotonic()
+    written = 0
+    while time.monotonic() - wrote_at < 5:
+        if wrote_at - began > PATIENCE_SECONDS:
+            raise Failure("the nodes never stop writing")
+        time.sleep(0.5)
+        if (total := Usage.of(cluster.nodes).disk_bytes) != written:
+            written, wrote_at = total, time.monotonic()
+
+
 def _idle(session: Session) -> Metrics:
     """Starts after the checkpoint that ends a busy spell, and spans a node's slowest chore."""
-    nodes, settling, seconds = session.cluster.nodes, 3 * session.seconds, 5 * session.seconds
-    time.sleep(settling)
+    nodes, seconds = session.cluster.nodes, 5 * session.seconds
+    _await_rest(session.cluster)
     before = Usage.of(nodes)
     time.sleep(seconds)
     after = Usage.of(nodes)
