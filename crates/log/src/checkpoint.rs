@@ -8,7 +8,7 @@
 //! has turned to its other file, and recovery skips the deltas that a capture includes.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::BufMut;
 
@@ -23,9 +23,12 @@ use crate::{Error, commit, flush};
 pub(crate) const NAME: &str = "checkpoint";
 const NEW_NAME: &str = "checkpoint.new";
 const MAGIC: [u8; 8] = *b"STRLCKPT";
-/// Unless it is behind, a checkpoint rests for this many times as long as each sync took.
-const REST_PER_SYNC: u32 = 6;
-const LONGEST_REST: Duration = Duration::from_millis(10);
+/// A checkpoint rests in steps of this, up to the longest for one file and for all together.
+const REST: Duration = Duration::from_millis(5);
+const LONGEST_REST: Duration = Duration::from_millis(50);
+const ALL_RESTS: Duration = Duration::from_secs(30);
+/// One that is behind still rests while the journal grows by less than this.
+const LEAST_JOURNAL_PER_FILE: u64 = 16 << 10;
 
 pub(crate) struct Checkpoint {
     pub store_id: u64,
@@ -113,7 +116,7 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
         let log = delta.log;
         delta.segments.iter_mut().map(move |segment| (log, segment))
     });
-    let unsynced = segments.filter(|(_, segment)| segment.synced < segment.end.position);
+    let unsynced = segments.filter(|(_, segment)| !segment.is_synced());
     writer::sync(shared, spread(shared, unsynced.collect()))?;
     for (slot, delta) in slots.iter().zip(&logs) {
         let mut live = slot.live.lock();
@@ -138,17 +141,28 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
     Ok(())
 }
 
-/// Yields the files to sync with rests between them, which leave the disk to writes that somebody
-/// waits for. It keeps ahead of the journal, so as to end before half of the next file is written.
+/// Yields the files to sync with rests between them while the store is in use, which leave the disk
+/// and the cores to those who wait. It keeps pace with the journal, so as to end before the next file
+/// is three quarters full.
 fn spread<T>(shared: &Shared, files: Vec<T>) -> impl Iterator<Item = T> {
-    let bytes_per_file = commit::journal_limit(shared) / 2 / files.len().max(1) as u64;
-    let mut resumed = Instant::now();
-    files.into_iter().zip(0..).map(move |(file, synced)| {
-        let is_ahead = shared.journal_position.load(Relaxed) < synced * bytes_per_file;
-        if is_ahead && shared.check_open().is_ok() && !shared.space.is_reserve_spent() {
-            std::thread::sleep(LONGEST_REST.min(resumed.elapsed() * REST_PER_SYNC));
+    let (count, room) = (files.len() as u32, commit::journal_limit(shared) / 4 * 3);
+    let most_rests = (ALL_RESTS / count.max(1))
+        .min(LONGEST_REST)
+        .div_duration_f32(REST) as u32;
+    let position = || shared.journal_position.load(Relaxed);
+    let mut last_at = 0;
+    (1..=count).rev().zip(files).map(move |(left, file)| {
+        let share = room.saturating_sub(last_at) / u64::from(left);
+        let may_rest = |_: &u32| {
+            position() < last_at + share.max(LEAST_JOURNAL_PER_FILE)
+                && shared.check_open().is_ok()
+                && !shared.space.is_reserve_spent()
+                && shared.active.swap(false, Relaxed)
+        };
+        for _ in (0..most_rests.max(1)).take_while(may_rest) {
+            std::thread::sleep(REST);
         }
-        resumed = Instant::now();
+        last_at = position();
         file
     })
 }

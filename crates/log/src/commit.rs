@@ -29,14 +29,17 @@ pub(crate) fn run(shared: &Shared) {
     let mut commits = Vec::new();
     let mut vouched = shared.journal.lock().is_empty();
     loop {
-        if let Some(first) = shared.commits.pop((!vouched).then_some(IDLE_AFTER)) {
+        let first = shared.commits.pop((!vouched).then_some(IDLE_AFTER));
+        if first.is_some() || !commits.is_empty() {
+            let is_idle = first.is_none();
             gather(shared, first, &mut commits);
-            if !commits.is_empty() {
+            vouched &= commits.is_empty();
+            // Those that only confirm a write in bulk are not worth a sync of their own.
+            if is_idle || commits.iter().any(Commit::is_awaited) {
                 let result = write(shared, &commits);
                 commits
                     .drain(..)
                     .for_each(|commit| finish(shared, commit, &result));
-                vouched = false;
                 shared.note_activity();
                 sweep_if_needed(shared);
             }
@@ -53,9 +56,8 @@ pub(crate) fn run(shared: &Shared) {
     }
 }
 
-fn gather(shared: &Shared, first: Arc<Slot>, commits: &mut Vec<Commit>) {
+fn gather(shared: &Shared, mut next: Option<Arc<Slot>>, commits: &mut Vec<Commit>) {
     let mut bytes = 0;
-    let mut next = Some(first);
     while let Some(slot) = next {
         let mut live = slot.live.lock();
         live.in_commit_queue = false;
@@ -140,8 +142,9 @@ fn finish(shared: &Shared, commit: Commit, result: &Result<(), Error>) {
     if let Err(error) = result {
         return commit.refuse(error);
     }
+    let frees = commit.frees();
     commit.dones.into_iter().for_each(|done| done(Ok(())));
-    if !commit.garbage.is_empty() || !commit.freed.is_empty() {
+    if frees {
         let chore = Chore::Remove(commit.garbage, commit.freed);
         if let Err(chore) = shared.chores.push(chore) {
             chores::perform(shared, chore);

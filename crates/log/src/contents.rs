@@ -299,6 +299,7 @@ impl Contents {
             cut: None,
             floor: self.floor,
             segments: segment::thinned(self.segments.iter()),
+            unsynced: None,
             frames: self.unwritten().cloned().collect(),
         }
     }

@@ -9,6 +9,7 @@ use crate::codec::{Codec, fields};
 use crate::frame::Header;
 use crate::segment::Segment;
 use crate::state::SavedState;
+use crate::unsynced::Unsynced;
 use crate::{EntryId, Frame, LogId, LogIndex, Vote};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,8 +24,10 @@ pub(crate) struct Delta {
     /// Drop the frames from this one on.
     pub cut: Option<LogIndex>,
     pub floor: Option<EntryId>,
-    /// The log's last segments, all synced. They replace whatever it held from their start on.
+    /// The log's last segments. They replace whatever it held from their start on.
     pub segments: Vec<Segment>,
+    /// All of them is synced but this.
+    pub unsynced: Option<Unsynced>,
     /// They replace whatever the log held from their start on.
     pub frames: Vec<Frame>,
 }
@@ -38,10 +41,16 @@ fields!(Delta {
     cut,
     floor,
     segments,
+    unsynced,
     frames
 });
 
 impl Delta {
+    pub fn changes_only_frames(&self) -> bool {
+        let keeps_frames = !self.reset && self.cut.is_none() && self.floor.is_none();
+        keeps_frames && self.vote.is_none() && self.state.is_none()
+    }
+
     /// At least the stored length, and close to it.
     pub fn len_bound(&self) -> usize {
         let state = match self.state.as_ref().map(|state| &state.place) {
@@ -51,7 +60,7 @@ impl Delta {
         let segment = |segment: &Segment| 50 + 16 * segment.terms.len() + 32 * segment.marks.len();
         let segments: usize = self.segments.iter().map(segment).sum();
         let frames: usize = self.frames.iter().map(Frame::encoded_len).sum();
-        128 + state + segments + frames
+        144 + state + segments + frames
     }
 }
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::Frame;
 use crate::buffer::{Aligned, HUGE_PAGE};
 use crate::disk::{Access, BLOCK, Disk, File, LogFile};
 use crate::frame::{HEADER_LEN, Header};
+use crate::{Frame, scheduling};
 
 /// A frame of this size is handed out in its buffer, and not as a copy.
 const WORTH_SHARING: usize = HUGE_PAGE / 4;
@@ -118,6 +118,7 @@ pub(crate) struct Direct {
 
 impl Direct {
     pub fn open(disk: &Disk, buffers: &ReadBuffers, file: LogFile) -> Option<Direct> {
+        scheduling::take_short_turns();
         Some(Direct {
             file: disk.open(&file.name(), Access::READ_DIRECT).ok()??,
             buffers: buffers.clone(),

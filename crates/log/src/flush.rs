@@ -5,18 +5,24 @@
 //! - **In bulk**: when many bytes wait, they go to the segment alone and are synced there. The
 //!   journal then gets the delta with the segment's new end in place of the frames. A round writes
 //!   every log that waits before it syncs any, since the first sync flushes the disk for them all.
+//!   A delta of nothing but new frames goes to the journal during that sync, as [`Unsynced`].
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::contents::bytes_of;
+use crate::delta::Delta;
 use crate::queue::Queue;
 use crate::segment::{self, Segment};
 use crate::shared::{CachedRun, RETRY_AFTER, Shared};
 use crate::slot::{Commit, Live, Slot, Writing};
+use crate::unsynced::Unsynced;
 use crate::writer::{self, Route, Writer};
-use crate::{Error, Frame, LogId, read};
+use crate::{Done, Error, Frame, LogId, read};
 
 const FREE_MEMORY_AFTER: Duration = Duration::from_secs(1);
 /// For this long after a reader needed a segment, a log's new segments use the page cache, so
@@ -117,6 +123,7 @@ fn flush(
                 .check_sound()
                 .and_then(|()| plan.write(shared, slot, writer)),
         );
+        plan.announce(shared, slot);
         plans.push(plan);
     }
     if bulk {
@@ -147,13 +154,16 @@ struct Plan {
     segments: Vec<Segment>,
     /// In bulk, the commit that `frames` end with.
     commit: Option<Commit>,
+    /// In bulk, what goes before that commit if its frames are all that is not durable.
+    announcement: Option<Commit>,
+    on_sync: Option<Done>,
     route: Route,
     written: bool,
 }
 
 impl Plan {
     fn take(shared: &Shared, live: &mut Live, bulk: bool) -> Plan {
-        let commit = bulk.then(|| live.take_commit(shared));
+        let mut commit = bulk.then(|| live.take_commit(shared));
         live.bulk_queued &= !bulk;
         live.writing = Some(Writing { bulk, cut: None });
         let (contents, pending) = (&live.contents, live.pending.delta.frames.len());
@@ -168,15 +178,38 @@ impl Plan {
         let from = contents.segments.len().saturating_sub(unknown.max(1));
         let is_followed = (live.reader_behind).is_some_and(|at| at.elapsed() < FOLLOWED_FOR);
         let is_large = contents.unwritten_bytes() >= shared.options.direct_bytes();
+        let frames: Vec<Frame> = unwritten.take(count).cloned().collect();
+        let segments: Vec<Segment> = contents.segments.range(from..).cloned().collect();
+        let is_plain = |commit: &&mut Commit| {
+            commit.delta.changes_only_frames()
+                && !commit.frees()
+                && (1..=commit.delta.frames.len()).contains(&frames.len())
+                && segments.iter().all(Segment::is_synced)
+        };
+        let announcement = commit.as_mut().filter(is_plain).map(|commit| {
+            let delta = Delta {
+                log: commit.delta.log,
+                sequence: commit.delta.sequence,
+                unsynced: Unsynced::of(&frames),
+                ..Delta::default()
+            };
+            commit.delta.sequence = live.next_sequence(shared);
+            Commit {
+                delta,
+                ..Commit::default()
+            }
+        });
         Plan {
             route: match bulk {
                 false => Route::Lazy,
                 true if is_large && !is_followed => Route::Direct,
                 true => Route::Urgent,
             },
-            frames: unwritten.take(count).cloned().collect(),
-            segments: contents.segments.range(from..).cloned().collect(),
+            frames,
+            segments,
             commit,
+            announcement,
+            on_sync: None,
             written: false,
         }
     }
@@ -203,18 +236,41 @@ impl Plan {
         writer.append(shared, log, &mut self.segments, &self.frames, self.route)
     }
 
+    /// Gives the journal the written segments before they are synced. Whoever waits is then told
+    /// when both are durable, and the commit only confirms that.
+    fn announce(&mut self, shared: &Shared, slot: &Arc<Slot>) {
+        let announcement = self.announcement.take().filter(|_| self.written);
+        let Some((mut announcement, commit)) = announcement.zip(self.commit.as_mut()) else {
+            return;
+        };
+        let [journalled, synced] = after_both(mem::take(&mut commit.dones));
+        announcement.delta.segments = segment::thinned(self.segments.iter());
+        announcement.dones.push(journalled);
+        self.on_sync = Some(synced);
+        let mut live = slot.live.lock();
+        live.ready.push(announcement);
+        slot.schedule(&mut live, shared);
+    }
+
     /// Puts the segments, which are synced, in the commit in place of its frames.
     fn describe(&mut self) {
         if let Some(commit) = self.commit.as_mut().filter(|_| self.written) {
             self.segments
                 .iter_mut()
                 .for_each(|segment| segment.journalled = true);
-            commit.delta.segments = segment::thinned(self.segments.iter());
             commit.delta.frames.clear();
+            match self.on_sync.take() {
+                Some(synced) => synced(Ok(())),
+                None => commit.delta.segments = segment::thinned(self.segments.iter()),
+            }
         }
     }
 
-    fn finish(self, shared: &Shared, slot: &Arc<Slot>) -> Option<CachedRun> {
+    fn finish(mut self, shared: &Shared, slot: &Arc<Slot>) -> Option<CachedRun> {
+        if let Some(commit) = &mut self.commit {
+            // With no sync, the frames become durable in the journal.
+            commit.dones.extend(self.on_sync);
+        }
         let mut live = slot.live.lock();
         let cut = live.writing.take().and_then(|writing| writing.cut);
         if self.written {
@@ -228,4 +284,18 @@ impl Plan {
             bytes: bytes_of(&self.frames) + size_of_val(&self.frames[..]) as u64,
         })
     }
+}
+
+/// Two calls, the later of which passes their outcome on to `dones`.
+fn after_both(dones: Vec<Done>) -> [Done; 2] {
+    let waiting = Arc::new(Mutex::new((dones, None)));
+    [waiting.clone(), waiting].map(|waiting| -> Done {
+        Box::new(move |result| {
+            let (dones, first) = &mut *waiting.lock();
+            if let Some(first) = first.replace(result.clone()) {
+                let outcome = Result::and(first, result);
+                dones.drain(..).for_each(|done| done(outcome.clone()));
+            }
+        })
+    })
 }

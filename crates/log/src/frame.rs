@@ -22,6 +22,8 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::{EntryId, Error, LogIndex, Offset};
 
 pub(crate) const HEADER_LEN: usize = 54;
+/// Where the header goes on after its own checksum.
+pub(crate) const CHECKED_FROM: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
@@ -92,7 +94,7 @@ impl Frame {
     /// The bytes that precede `meta` and the body, for a writer that sends those without a copy.
     pub fn encode_header(&self) -> [u8; HEADER_LEN] {
         let mut header = [0; HEADER_LEN];
-        let mut out = &mut header[4..];
+        let mut out = &mut header[CHECKED_FROM..];
         out.put_u32_le(self.meta.len() as u32);
         out.put_u32_le(self.body.bytes.len() as u32);
         out.put_u32_le(self.body.checksum);
@@ -104,9 +106,9 @@ impl Frame {
         out.put_u8(self.kind as u8);
         out.put_u8(self.encoding);
         let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&header[4..]);
+        hasher.update(&header[CHECKED_FROM..]);
         hasher.update(&self.meta);
-        header[..4].copy_from_slice(&hasher.finalize().to_le_bytes());
+        header[..CHECKED_FROM].copy_from_slice(&hasher.finalize().to_le_bytes());
         header
     }
 
@@ -200,6 +202,18 @@ impl Header {
                 .map_or(0, |mut len| len.get_u32_le() as usize)
     }
 
+    /// The length and the name that the header at the front of `bytes` claims, unverified.
+    pub fn claims(bytes: &[u8]) -> (usize, EntryId) {
+        let mut from = &bytes[CHECKED_FROM..];
+        let len = HEADER_LEN + from.get_u32_le() as usize + from.get_u32_le() as usize;
+        let (_body_checksum, term, index) = (
+            from.get_u32_le(),
+            from.get_u64_le(),
+            LogIndex(from.get_u64_le()),
+        );
+        (len, EntryId { term, index })
+    }
+
     /// Verifies the header at the front of `bytes`, and that the whole frame is there.
     pub fn read(bytes: &[u8]) -> Result<Header, Flaw> {
         Header::read_front(bytes, bytes.len())
@@ -228,7 +242,7 @@ impl Header {
             },
             encoding: from.get_u8(),
         };
-        let covered = bytes.get(4..HEADER_LEN + header.meta_len);
+        let covered = bytes.get(CHECKED_FROM..HEADER_LEN + header.meta_len);
         let covered = covered.filter(|_| header.frame_len() <= room);
         if crc32fast::hash(covered.ok_or(Flaw::Short)?) != checksum {
             return Err(Flaw::Header);

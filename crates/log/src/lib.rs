@@ -29,6 +29,7 @@ mod queue;
 mod read;
 mod recovery;
 mod scan;
+mod scheduling;
 mod scrub;
 mod segment;
 mod shared;
@@ -39,6 +40,7 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unsynced;
 mod writer;
 
 pub use error::{Done, Error};

@@ -1,4 +1,5 @@
-//! Rebuilds every log from the checkpoint and the journal. It opens no segment and changes nothing.
+//! Rebuilds every log from the checkpoint and the journal. It changes nothing, and opens only the
+//! segments that were being synced.
 
 use std::hash::BuildHasher;
 
@@ -9,12 +10,16 @@ use crate::contents::Contents;
 use crate::delta::Delta;
 use crate::disk::{Disk, LogFile};
 use crate::journal::{self, Cursor, Journal, Start};
+use crate::unsynced::Unsynced;
 use crate::{Error, LogId};
 
 pub(crate) struct RecoveredLog {
     pub contents: Contents,
     pub sequence: u64,
     pub damage: Option<Error>,
+    /// What its last delta left in doubt, and whether that proved torn and was dropped.
+    pub unsynced: Option<Unsynced>,
+    pub is_torn: bool,
 }
 
 pub(crate) struct Recovered {
@@ -76,6 +81,9 @@ pub(crate) fn recover(disk: &Disk) -> Result<Recovered, Error> {
         .map(LogFile::number)
         .max();
     for (id, log) in &mut logs {
+        if let Some(unsynced) = log.unsynced.filter(|_| log.damage.is_none()) {
+            log.is_torn = !unsynced.settle(disk, &mut log.contents)?;
+        }
         for file in log.contents.files() {
             if !files.remove(&file) {
                 let detail = format!("{} is missing", file.name());
@@ -108,8 +116,10 @@ fn apply(logs: &mut HashMap<LogId, RecoveredLog>, delta: Delta) {
         contents: Contents::new(id),
         sequence: 0,
         damage: None,
+        unsynced: None,
+        is_torn: false,
     });
-    log.sequence = delta.sequence;
+    (log.sequence, log.unsynced) = (delta.sequence, delta.unsynced);
     // A log that was deleted while the checkpoint was taken has deltas that follow from nothing,
     // and then a reset.
     if delta.reset {

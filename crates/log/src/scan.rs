@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use bytes::Buf;
-
 use crate::buffer::Window;
 use crate::codec::FileHeader;
 use crate::disk::{Access, Disk, LogFile};
 use crate::frame::{Flaw, HEADER_LEN, Header};
 use crate::segment::{self, Mark, Segment};
-use crate::{Error, LogId, LogIndex, Offset};
+use crate::{EntryId, Error, LogId, LogIndex, Offset};
 
 /// A stretch of a log that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +32,8 @@ pub(crate) struct Scan<'a> {
     window: Option<Window>,
     bad_file_header: bool,
     at: Mark,
+    /// Why the file could not be read, if that made a gap.
+    pub failure: Option<Error>,
 }
 
 impl<'a> Scan<'a> {
@@ -61,6 +61,7 @@ impl<'a> Scan<'a> {
             window,
             bad_file_header,
             at,
+            failure: None,
         })
     }
 
@@ -119,14 +120,13 @@ impl<'a> Scan<'a> {
             .ok_or_else(|| Flaw::Header.to_string())?
             .bytes(position, len as u64);
         bytes
-            .map_err(|error| error.to_string())?
+            .map_err(|error| self.failure.insert(error).to_string())?
             .ok_or_else(|| Flaw::Short.to_string())
     }
 
     /// A verified header, and whether the body is sound too.
     fn frame_at(&mut self, position: u64) -> Result<(Header, bool), String> {
-        let mut lengths = &self.bytes(position, HEADER_LEN)?[4..];
-        let len = HEADER_LEN + lengths.get_u32_le() as usize + lengths.get_u32_le() as usize;
+        let (len, _) = Header::claims(self.bytes(position, HEADER_LEN)?);
         let bytes = self.bytes(position, len)?;
         let header = Header::read(bytes).map_err(|flaw| flaw.to_string())?;
         Ok((
@@ -148,8 +148,7 @@ impl<'a> Scan<'a> {
             let Ok(bytes) = self.bytes(position, HEADER_LEN) else {
                 break;
             };
-            let mut id = &bytes[16..];
-            let (term, index) = (id.get_u64_le(), LogIndex(id.get_u64_le()));
+            let (_, EntryId { term, index }) = Header::claims(bytes);
             if from.index < index
                 && index < known.index
                 && segment.term_of(index) == term

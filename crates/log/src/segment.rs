@@ -163,6 +163,10 @@ impl Segment {
         self.end.position - FileHeader::LEN as u64
     }
 
+    pub fn is_synced(&self) -> bool {
+        self.synced >= self.end.position
+    }
+
     pub fn takes_more(&self, segment_bytes: u64) -> bool {
         !self.sealed && (self.terms.is_empty() || self.end.position < segment_bytes)
     }

@@ -35,6 +35,14 @@ pub(crate) struct Commit {
 }
 
 impl Commit {
+    pub fn frees(&self) -> bool {
+        !self.garbage.is_empty() || !self.freed.is_empty()
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.frees() || !self.dones.is_empty()
+    }
+
     pub fn refuse(self, error: &Error) {
         for done in self.dones.into_iter().chain(self.freed) {
             done(Err(error.clone()));
@@ -150,10 +158,15 @@ impl Live {
         (frees || !self.pending.dones.is_empty()) && !held && !self.bulk_queued
     }
 
+    pub fn next_sequence(&mut self, shared: &Shared) -> u64 {
+        self.sequence = shared.next_sequence.fetch_add(1, Relaxed);
+        self.sequence
+    }
+
     pub fn take_commit(&mut self, shared: &Shared) -> Commit {
         let mut commit = mem::take(&mut self.pending);
         self.pending_bytes = 0;
-        self.sequence = shared.next_sequence.fetch_add(1, Relaxed);
+        self.next_sequence(shared);
         if commit.delta.reset {
             commit.delta = self.contents.snapshot(self.sequence);
         }

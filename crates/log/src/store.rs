@@ -12,11 +12,13 @@ use parking_lot::Mutex;
 use crate::contents::Contents;
 use crate::disk::{Disk, Lock};
 use crate::journal::Journal;
+use crate::recovery::RecoveredLog;
 use crate::shared::Shared;
 use crate::slot::Slot;
 use crate::space::Space;
 use crate::{
     Done, Error, Log, LogId, Options, checkpoint, chores, commit, flush, keeper, recovery, scrub,
+    writer,
 };
 
 /// It closes when it and all its logs have been dropped.
@@ -103,15 +105,6 @@ impl Store {
             .iter()
             .try_for_each(|file| disk.remove(&file.name()))?;
 
-        let logs = recovered
-            .logs
-            .into_iter()
-            .filter(|(_, log)| !log.contents.is_empty());
-        let slots = logs.map(|(id, log)| {
-            let slot = Slot::new(log.contents, log.sequence);
-            slot.live.lock().damage = log.damage.inspect(|damage| tracing::error!("{damage}"));
-            (id, slot)
-        });
         let shared = Arc::new(Shared {
             space: Space::new(&disk, options.reserve_bytes)?,
             options,
@@ -120,7 +113,7 @@ impl Store {
             read_buffers: Default::default(),
             journal: Mutex::new(journal),
             journal_position: Default::default(),
-            slots: Mutex::new(slots.collect()),
+            slots: Default::default(),
             next_sequence: recovered.next_sequence.into(),
             next_file: recovered.next_file.into(),
             journalled_bytes: Default::default(),
@@ -139,8 +132,11 @@ impl Store {
             on_failure: Default::default(),
             on_damage: Default::default(),
         });
-        for slot in shared.all_slots() {
-            slot.schedule(&mut slot.live.lock(), &shared);
+        for (id, log) in recovered.logs {
+            if !log.contents.is_empty() || log.unsynced.is_some() {
+                let slot = resume(&shared, log)?;
+                shared.slots.lock().insert(id, slot);
+            }
         }
 
         let mut running = Running {
@@ -283,6 +279,22 @@ impl Store {
             running.stop(self.shared());
         }
     }
+}
+
+/// Its first delta says what became of the frames that were in doubt.
+fn resume(shared: &Shared, mut log: RecoveredLog) -> Result<Arc<Slot>, Error> {
+    let id = log.contents.log;
+    writer::sync(shared, log.contents.segments.iter_mut().map(|it| (id, it)))?;
+    let slot = Slot::new(log.contents, log.sequence);
+    let mut live = slot.live.lock();
+    live.damage = log.damage.inspect(|damage| tracing::error!("{damage}"));
+    if let Some(unsynced) = log.unsynced {
+        live.pending.delta.cut = log.is_torn.then_some(unsynced.from);
+        live.pending.dones.push(Box::new(drop));
+    }
+    slot.schedule(&mut live, shared);
+    drop(live);
+    Ok(slot)
 }
 
 impl Running {

@@ -197,7 +197,7 @@ pub(crate) fn sync<'a>(
 ) -> Result<(), Error> {
     let mut synced = Vec::new();
     for (log, segment) in segments {
-        if segment.synced < segment.end.position {
+        if !segment.is_synced() {
             let name = LogFile::Segment(log, segment.number).name();
             if let Some(file) = shared.disk.open(&name, Access::WRITE)? {
                 file.sync()?;

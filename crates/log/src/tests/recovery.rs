@@ -1,12 +1,13 @@
 //! One test for each row of the recovery table in `docs/storage-format.md`.
 
-use std::fs;
 use std::sync::Arc;
+use std::{fs, io};
 
 use super::power::{Fault, Power};
 use super::*;
-use crate::codec::{FileHeader, VERSION};
-use crate::disk::BLOCK;
+use crate::codec::{Codec, FileHeader, VERSION};
+use crate::disk::{BLOCK, Change, Disk, Layer};
+use crate::unsynced::Unsynced;
 
 /// A store that was killed with frames 0 to 7 in two segments, and 8 to 10 in the journal, one to a
 /// write.
@@ -302,4 +303,100 @@ fn impossible_segments_under_a_sound_checksum_are_damage_to_their_log() {
         let damage = open().damage().unwrap().to_string();
         assert!(damage.contains("impossible segments"), "{damage}");
     }
+}
+
+/// Holds up the sync of frames 8 to 15 until the journal names them, so that it confirms them in a later write.
+struct JournalFirst(Arc<Power>, Disk);
+
+impl JournalFirst {
+    fn naming(&self) -> Option<usize> {
+        let (bytes, mut named) = (fs::read(self.1.path(journal::NAMES[0])).unwrap(), vec![]);
+        Unsynced::of(&frames(8..16, 500)).put(&mut named);
+        bytes.windows(named.len()).position(|it| it == named)
+    }
+}
+
+impl Layer for JournalFirst {
+    fn change(&self, change: Change, apply: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
+        if let Change::Sync(name) = change
+            && name.ends_with(".segment")
+            && fs::metadata(self.1.path(name))?.len() >= position_of(16) as u64
+        {
+            eventually(|| self.naming().is_some());
+        }
+        self.0.change(change, apply)
+    }
+}
+
+/// A store that was killed after two writes in bulk, and its segment. Unless `confirmed`, the journal
+/// ends with the write that names frames 8 to 15 as unsynced.
+fn killed_in_bulk(confirmed: bool) -> (tempfile::TempDir, PathBuf) {
+    let dir = tempfile::tempdir().unwrap();
+    let power = Power::new(dir.path());
+    let options = Options {
+        segment_bytes: 1 << 20,
+        ..tiny()
+    };
+    let mut disk = Disk::new(dir.path());
+    let journal = disk.path(journal::NAMES[0]);
+    let layer = Arc::new(JournalFirst(power.clone(), disk.clone()));
+    disk.layer = Some(layer.clone());
+    let store = Store::open_disk(disk, options).unwrap();
+    append(&store.log(LOG), frames(0..8, 500));
+    append(&store.log(LOG), frames(8..16, 500));
+    let after = layer.naming().unwrap().next_multiple_of(BLOCK);
+    eventually(|| !confirmed || store.shared().journal.lock().cursor.position > after as u64);
+    power.kill(store);
+    if !confirmed {
+        edit(&journal, |bytes| bytes[after..].fill(0));
+    }
+    let segment = log_files(dir.path()).remove(0);
+    (dir, segment)
+}
+
+fn position_of(index: usize) -> usize {
+    FileHeader::LEN + index * frame(0, 500).encoded_len()
+}
+
+#[test]
+fn unsynced_frames_that_are_whole_are_kept() {
+    let (dir, _) = killed_in_bulk(false);
+    let store = Store::open(dir.path(), tiny()).unwrap();
+    assert_eq!(all(&store.log(LOG)), frames(0..16, 500));
+    assert!(store.log(LOG).slot.live.lock().contents.segments[0].is_synced());
+}
+
+#[test]
+fn unsynced_frames_that_do_not_match_are_torn_and_dropped() {
+    let tears: [fn(&mut Vec<u8>); 3] = [
+        |bytes| bytes[position_of(12) + 100] ^= 1,
+        |bytes| bytes.truncate(position_of(8)),
+        |bytes| {
+            let sound_but_other = Frame {
+                append_time: 8001,
+                ..frame(8, 500)
+            };
+            sound_but_other.encode(&mut &mut bytes[position_of(8)..]);
+        },
+    ];
+    for tear in tears {
+        let (dir, segment) = killed_in_bulk(false);
+        edit(&segment, tear);
+        let store = Store::open(dir.path(), tiny()).unwrap();
+        assert_eq!(all(&store.log(LOG)), frames(0..8, 500));
+        append(&store.log(LOG), frames(8..10, 50));
+        drop(store);
+        let store = Store::open(dir.path(), tiny()).unwrap();
+        assert_eq!(all(&store.log(LOG)), expected(9));
+    }
+}
+
+#[test]
+fn bad_frames_whose_sync_was_confirmed_are_damage() {
+    let (dir, segment) = killed_in_bulk(true);
+    edit(&segment, |bytes| bytes[position_of(12) + 100] ^= 1);
+    let log = Store::open(dir.path(), tiny()).unwrap().log(LOG);
+    assert_eq!(log.last(), Some(id(1, 15)));
+    let read = log.entries(LogIndex(12)..LogIndex(13), usize::MAX);
+    assert!(matches!(read, Err(Error::Damaged { .. })), "{read:?}");
 }
