@@ -31,7 +31,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(4);
 /// Far beyond any reply, and an end to one that would inflate for ever.
 const INFLATED_REPLY_BYTES: usize = 1 << 30;
 
-const FRAME_BYTES: u32 = 1 << 20;
+/// A batch that arrives in one frame is not copied.
+const FRAME_BYTES: u32 = 4 << 20;
 const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 /// The most that HTTP/2 allows, so that streams nobody reads cannot block the others.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;

@@ -83,9 +83,9 @@ impl<B: Body<Data = Bytes, Error = Status> + Unpin> Messages<B> {
             return Ok(None);
         }
         let (mut bytes, mut filled) = ([0; HEADER_BYTES], 0);
-        self.take(HEADER_BYTES, |part| {
-            bytes[filled..][..part.len()].copy_from_slice(part);
-            filled += part.len();
+        self.take(HEADER_BYTES, |ahead, len| {
+            bytes[filled..][..len].copy_from_slice(&ahead[..len]);
+            filled += len;
         })
         .await?;
         let header @ Header { length, .. } = Header::from_bytes(bytes);
@@ -99,24 +99,38 @@ impl<B: Body<Data = Bytes, Error = Status> + Unpin> Messages<B> {
     /// The `header` that was just read, and its message. It is a copy, so it keeps nothing else in memory.
     pub async fn framed(&mut self, header: Header) -> Result<Bytes, Status> {
         let mut bytes = header.buffer(header.length);
-        self.take(header.length, |part| bytes.extend_from_slice(part))
-            .await?;
+        self.take(header.length, |ahead, len| {
+            bytes.extend_from_slice(&ahead[..len])
+        })
+        .await?;
         Ok(bytes.into())
     }
 
+    /// The message of the `header` that was just read, in the body's own buffers.
+    pub async fn parts(&mut self, header: Header) -> Result<Vec<Bytes>, Status> {
+        let mut parts = Vec::new();
+        self.take(header.length, |ahead, len| parts.push(ahead.slice(..len)))
+            .await?;
+        Ok(parts)
+    }
+
     /// What the body ended with.
-    pub(crate) fn take_trailers(&mut self) -> Option<HeaderMap> {
+    pub fn take_trailers(&mut self) -> Option<HeaderMap> {
         self.trailers.take()
     }
 
-    /// Hands the next `length` bytes to `keep`, in parts.
-    async fn take(&mut self, mut length: usize, mut keep: impl FnMut(&[u8])) -> Result<(), Status> {
+    /// Hands the next `length` bytes to `keep`, in parts: each is so many bytes at the front of a buffer.
+    async fn take(
+        &mut self,
+        mut length: usize,
+        mut keep: impl FnMut(&Bytes, usize),
+    ) -> Result<(), Status> {
         while length > 0 {
             if !self.has_more().await? {
                 return Err((self.cut_short)());
             }
             let part = length.min(self.ahead.len());
-            keep(&self.ahead[..part]);
+            keep(&self.ahead, part);
             length -= part;
             self.ahead.advance(part);
             if self.ahead.is_empty() {

@@ -8,6 +8,7 @@ mod delivery;
 mod handler;
 mod inbox;
 mod outputs;
+mod replies;
 mod session;
 
 use std::future::poll_fn;

@@ -8,11 +8,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use stratalog_api::Error;
 use stratalog_api::v1::group_service_client::GroupServiceClient;
-use stratalog_api::v1::{AckRequest, ErrorReason, SubscribeRequest, SubscribeResponse};
+use stratalog_api::v1::{AckRequest, ErrorReason, SubscribeRequest};
 use stratalog_route::Backoff;
 use tokio::time::{Instant, sleep};
-use tonic::{Response, Status, Streaming};
+use tonic::Response;
 
+use super::replies::Replies;
 use super::{Shared, outputs};
 use crate::Client;
 use crate::client::stub_call;
@@ -20,31 +21,23 @@ use crate::client::stub_call;
 /// Of acknowledgements with outputs. They keep the disk busy while others are on their way to it.
 const REQUESTS_IN_FLIGHT: usize = 16;
 
-type Replies = Streaming<SubscribeResponse>;
-
 /// Opens a stream and takes its first reply, which is the proof of membership.
 pub async fn subscribe(
     client: &Client,
     request: &SubscribeRequest,
     shared: &Shared,
 ) -> Result<Replies, Error> {
-    let open = stub_call!(GroupServiceClient, subscribe, request);
     let join = |channel| {
-        let opened = open(channel);
+        let opened = Replies::open(channel, request.clone());
         async move {
-            let mut replies = opened.await?.into_inner();
-            let first = next_reply(&mut replies).await?;
+            let mut replies = opened.await?;
+            let first = replies.next().await?;
             Ok(Response::new((first, replies)))
         }
     };
     let (first, replies) = client.call(join).await?;
     shared.update(|inbox, acks| inbox.receive(first, acks));
     Ok(replies)
-}
-
-async fn next_reply(replies: &mut Replies) -> Result<SubscribeResponse, Status> {
-    let ended = || Status::unavailable("the broker ended the stream");
-    replies.message().await?.ok_or_else(ended)
 }
 
 /// Runs until the consumer has left, is dropped, or cannot go on. The stream stays open until the
@@ -78,7 +71,7 @@ async fn receive(
         while shared.state.lock().inbox.is_full() {
             shared.has_room.notified().await;
         }
-        match next_reply(&mut replies).await.map_err(Error::from) {
+        match replies.next().await.map_err(Error::from) {
             Ok(reply) => shared.update(|inbox, acks| inbox.receive(reply, acks)),
             Err(error) if error.is_retry_safe() && !shared.state.lock().acks.is_leaving => {
                 shared.update(|inbox, _| inbox.lose_all());
