@@ -13,9 +13,14 @@ mod record_json;
 mod signal;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+
+/// The allocator keeps pages for each thread until it ends. Threads for blocking work take turns,
+/// so with tokio's 10 s a trickle of reads keeps all that a burst has started.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(250);
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -31,9 +36,11 @@ struct Cli {
     context: context::Context,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match run().await {
+fn main() -> ExitCode {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().thread_keep_alive(IDLE_THREAD_LIFE);
+    let runtime = runtime.build().expect("the runtime starts");
+    match runtime.block_on(run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
