@@ -40,7 +40,7 @@ impl RecordService for Front {
             .await
             .unwrap_or_else(|| Err(self.stopping().outcome_unknown()));
         reply(answer.map_err(|error| match is_anonymous {
-            true => error.not_retry_safe_if_unknown(),
+            true => error.not_retry_safe_if_applied(),
             false => error,
         }))
     }

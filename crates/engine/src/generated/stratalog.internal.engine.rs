@@ -641,6 +641,9 @@ pub struct Scan {
     /// If set, only these dead letters are reported.
     #[prost(message, optional, tag = "7")]
     pub select: ::core::option::Option<DeadLetterSelector>,
+    /// Records of these key hashes will be passed over, so they need not be kept for delivery.
+    #[prost(fixed64, repeated, tag = "8")]
+    pub parked: ::prost::alloc::vec::Vec<u64>,
     /// If set, only these records are reported.
     #[prost(message, optional, tag = "20")]
     pub filter: ::core::option::Option<::stratalog_api::v1::Filter>,

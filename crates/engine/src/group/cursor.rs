@@ -25,6 +25,8 @@ const PLAIN_WINDOWS: u64 = 64;
 const SCAN_RECORDS: u64 = 32_768;
 /// Lanes whose scans are shorter than this are many, and keep the disk busy without reading ahead.
 const LEAST_READ_AHEAD: u64 = 4_096;
+/// A scan is told of the parked keys if they are this few, since it compares each record with all.
+const MOST_NAMED_KEYS: usize = 8;
 /// A key that has not moved for this long gives up its room in a full window.
 const STUCK_MS: u64 = 200;
 
@@ -271,6 +273,10 @@ impl Group {
             to,
             keys: is_keyed || purpose == Purpose::Rescan,
             ttl_end: lane.extent?.ttl_end,
+            parked: match goes_on && progress.parked.len() <= MOST_NAMED_KEYS {
+                true => progress.parked.keys().copied().collect(),
+                false => Vec::new(),
+            },
             // Open records were taken already, and so were dead letters.
             filter: (self.filter().cloned())
                 .filter(|_| purpose != Purpose::Index && select.is_none()),

@@ -167,6 +167,9 @@ impl Unsent {
         };
         let mut reader = Reader::new(&self.node, log_of(catalog, source)?, purpose);
         reader.sizes = self.sizes;
+        if !grant.redriven {
+            reader.allow_thinned(&[]);
+        }
         Ok(reader)
     }
 
@@ -199,6 +202,9 @@ impl Reading {
             match self.reader.find(&span.hull()).await? {
                 Found::Frame(frame) if self.blank.redriven => {
                     self.revive(&frame, span.start, reply)
+                }
+                Found::Frame(frame) if !frame.has(span.split(frame.offsets.end).0) => {
+                    self.reader.insist_on_whole()
                 }
                 Found::Frame(frame) => self.take(&frame, reply),
                 Found::Gap(end) | Found::Deleted(end) => {
@@ -235,6 +241,9 @@ impl Reading {
                 break;
             };
             let mut part = span.split(frame.offsets.end).0;
+            if !frame.has(part) {
+                break;
+            }
             let mut taken = size(part);
             if taken > room {
                 // Cutting a frame costs a walk over it, so it is left whole for the next reply.
@@ -254,12 +263,11 @@ impl Reading {
             parts.push(part);
         }
         reply.room = room;
-        let batch = match parts.as_slice() {
-            [] => return,
-            [whole] if whole.is_run() => frame.share(&whole.hull()),
-            parts => frame.gather(parts, bytes),
-        };
+        if parts.is_empty() {
+            return;
+        }
         let count = self.tag - tag;
+        let batch = frame.gather(&parts, bytes - OFFSET_BYTES * count as usize);
         self.reader.note_taken(frame, count);
         let (offsets, offset_bits) = offsets_of(&parts, count, reply.has_short_offsets);
         reply.deliveries.push(Delivery {

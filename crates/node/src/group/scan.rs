@@ -31,6 +31,19 @@ fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
     )
 }
 
+/// A scan that looks at no record needs only key hashes, which a thinned frame has too.
+fn reader_for(node: &Node, log: LogNumber, scan: &Scan) -> Reader {
+    let mut reader = Reader::new(node, log, Purpose::Scan);
+    if takes_all(scan, scan.from) {
+        reader.allow_thinned(&scan.parked);
+    }
+    reader
+}
+
+fn takes_all(scan: &Scan, from: u64) -> bool {
+    scan.select.is_none() && scan.filter.is_none() && from >= scan.ttl_end
+}
+
 impl Leader {
     pub async fn scan(self: Arc<Self>, id: u64, ticket: ScanTicket, scan: Scan) {
         let node = &self.node;
@@ -54,7 +67,7 @@ impl Leader {
         if let Some(following) = ticket.following(&answer)
             && node.machines.get(log).is_some()
         {
-            self.spawn(read_ahead(node.clone(), log, following));
+            self.spawn(read_ahead(reader_for(node, log, &scan), following));
         }
         // The task that a worker spawned last waits for that worker, so it must not be the reading.
         self.clone().spawn(async move {
@@ -80,8 +93,7 @@ impl Leader {
 }
 
 /// Caches frames with their key hashes, while the group takes in what comes before them.
-async fn read_ahead(node: Node, log: LogNumber, run: Run) {
-    let mut reader = Reader::new(&node, log, Purpose::Scan);
+async fn read_ahead(mut reader: Reader, run: Run) {
     let (mut at, mut bytes) = (run.start, 0);
     // Its last read is as long as the others. The scan that wants these records meets any error itself.
     while at < run.end
@@ -89,7 +101,7 @@ async fn read_ahead(node: Node, log: LogNumber, run: Run) {
         && let Ok(Found::Frame(frame)) = reader.find(&(at..at + (run.end - run.start))).await
     {
         frame.key_hashes(&frame.offsets);
-        bytes += frame.size(frame.offsets.clone().into());
+        bytes += frame.whole_bytes;
         at = frame.offsets.end;
     }
 }
@@ -98,11 +110,11 @@ impl Call for Scan {
     type Reply = Scanned;
 
     async fn serve(self, node: Node) -> Result<Scanned, Error> {
-        let mut reader = Reader::new(&node, log_scanned(&node, &self)?, Purpose::Scan);
+        let mut reader = reader_for(&node, log_scanned(&node, &self)?, &self);
         let (mut runs, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut filter = self.filter.as_ref().map(Filter::new);
         let visit = reader.visit(self.from..self.to, |frame, part| {
-            let takes_all = self.select.is_none() && filter.is_none() && part.start >= self.ttl_end;
+            let takes_all = takes_all(&self, part.start);
             if takes_all && self.keys {
                 keys.reserve((self.to - part.start) as usize);
                 keys.extend_from_slice(frame.key_hashes(&part));

@@ -76,11 +76,13 @@ impl FrameCache {
         self.turns[turn % TURNS].lock().await
     }
 
-    /// Keeps a frame for so many groups. If it has the same one already, it returns that.
+    /// Keeps a frame for so many groups. If it has all of it already, it returns that.
     pub(super) fn keep(&self, log: LogNumber, frame: Arc<Frame>, groups: usize) -> Arc<Frame> {
         let (cached, key) = (&mut *self.cached.lock(), (log, frame.offsets.start));
         match cached.frames.get(&key) {
-            Some((_, known)) if known.offsets == frame.offsets => return known.clone(),
+            Some((_, known)) if known.offsets == frame.offsets && known.is_whole() => {
+                return known.clone();
+            }
             _ => cached.remove(key),
         }
         frame.expect_uses(groups);
@@ -141,7 +143,7 @@ mod tests {
     fn frame(offsets: Run, value_bytes: usize) -> Arc<Frame> {
         let (mut batch, value) = (BatchBuilder::new(), vec![0; value_bytes]);
         (offsets.clone()).for_each(|_| batch.push(&NewRecord::new(&value)));
-        Frame::new(offsets.start, 0, batch.finish())
+        Frame::new(offsets.start, 0, batch.finish()).into()
     }
 
     #[test]

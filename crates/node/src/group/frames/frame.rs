@@ -1,8 +1,11 @@
 //! A frame's records, by their offsets.
+//!
+//! A thinned frame lacks the records of some keys, which a group is going to pass over. The others
+//! then lie side by side, and are delivered with no further copy.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use stratalog_api::{Batch, RecordView, Records};
@@ -17,6 +20,10 @@ pub(in crate::group) struct Frame {
     pub offsets: Run,
     pub append_time_ms: u64,
     bytes: Bytes,
+    /// The size of all its records, also those that it lacks.
+    pub whole_bytes: usize,
+    /// If it is thinned, a bit for each offset that it lacks, in words from that of its first offset.
+    lacking: Vec<u64>,
     /// Where each record starts, and where the last ends.
     starts: OnceLock<Vec<u32>>,
     key_hashes: OnceLock<Vec<u64>>,
@@ -25,15 +32,74 @@ pub(in crate::group) struct Frame {
 }
 
 impl Frame {
-    pub(super) fn new(base_offset: u64, append_time_ms: u64, batch: Batch) -> Arc<Frame> {
-        Arc::new(Frame {
+    pub(super) fn new(base_offset: u64, append_time_ms: u64, batch: Batch) -> Frame {
+        Frame {
             offsets: base_offset..base_offset + u64::from(batch.count()),
             append_time_ms,
+            whole_bytes: batch.bytes().len(),
             bytes: batch.into_bytes(),
+            lacking: Vec::new(),
             starts: OnceLock::new(),
             key_hashes: OnceLock::new(),
             uses: AtomicU64::new(0),
-        })
+        }
+    }
+
+    /// This frame without the records of some keys. It still has the key hashes of all.
+    pub(super) fn without(mut self, keys: &[u64]) -> Frame {
+        if keys.is_empty() {
+            return self;
+        }
+        let first_bit = (self.offsets.start % 64) as usize;
+        let mut lacking = vec![0; (first_bit + self.count()).div_ceil(64)];
+        let (mut hashes, mut kept) = (vec![0; self.count()], Vec::new());
+        // The bytes of the records since the last that was left out.
+        let mut uncopied = 0..0;
+        let starts = self.walk(|index, record| {
+            hashes[index] = key_hash(record.key());
+            let len = record.raw().len();
+            if !keys.iter().any(|&key| key == hashes[index]) {
+                uncopied.end += len;
+                return len;
+            }
+            if uncopied.start == 0 {
+                kept.reserve_exact(self.bytes.len());
+            }
+            kept.extend_from_slice(&self.bytes[uncopied.clone()]);
+            uncopied = uncopied.end + len..uncopied.end + len;
+            lacking[(first_bit + index) / 64] |= 1 << ((first_bit + index) % 64);
+            0
+        });
+        if uncopied.start > 0 {
+            kept.extend_from_slice(&self.bytes[uncopied]);
+            (self.bytes, self.lacking) = (kept.into(), lacking);
+        }
+        (self.starts, self.key_hashes) = (starts.into(), hashes.into());
+        self
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.lacking.is_empty()
+    }
+
+    /// Which of the 64 offsets from `64 * index` on it lacks.
+    #[inline]
+    fn lacking(&self, index: u64) -> u64 {
+        let word = self.lacking.get((index - self.offsets.start / 64) as usize);
+        word.copied().unwrap_or_default()
+    }
+
+    /// Whether it has the records at some of its offsets.
+    #[inline]
+    pub fn has(&self, part: Span) -> bool {
+        self.is_whole() || (part.words()).all(|(index, bits)| self.lacking(index) & bits == 0)
+    }
+
+    /// Whether it has no other record between those at some of its offsets.
+    #[inline]
+    fn is_solid(&self, part: Span) -> bool {
+        let mut words = Span::from(part.hull()).words().zip(part.words());
+        part.is_run() || words.all(|((index, all), (_, bits))| all & !self.lacking(index) == bits)
     }
 
     pub(super) fn count(&self) -> usize {
@@ -41,7 +107,7 @@ impl Frame {
     }
 
     pub(super) fn weight(&self) -> usize {
-        FRAME_OVERHEAD + self.bytes.len() + INDEX_BYTES * self.count()
+        FRAME_OVERHEAD + self.whole_bytes + INDEX_BYTES * self.count()
     }
 
     /// Notes that so many groups are each going to take its records.
@@ -55,15 +121,13 @@ impl Frame {
         (self.uses.fetch_update(Relaxed, Relaxed, fewer)).is_ok_and(|left| left <= records)
     }
 
-    /// Shows `visit` each record, and returns their starts.
+    /// Shows `visit` each record, and returns their starts if each takes as many bytes as it answers.
     #[inline(always)]
-    fn walk(&self, mut visit: impl FnMut(usize, RecordView<'_>)) -> Vec<u32> {
+    fn walk(&self, mut visit: impl FnMut(usize, RecordView<'_>) -> usize) -> Vec<u32> {
         let (mut starts, mut end) = (vec![0; self.count() + 1], 0);
         let mut records = Records::new(&self.bytes);
         for (index, next_start) in starts[1..].iter_mut().enumerate() {
-            let record = records.next().unwrap_or_default();
-            visit(index, record);
-            end += record.raw().len() as u32;
+            end += visit(index, records.next().unwrap_or_default()) as u32;
             *next_start = end;
         }
         starts
@@ -72,7 +136,10 @@ impl Frame {
     /// What finds the bytes of any run of its offsets.
     #[inline]
     fn locator(&self) -> impl Fn(&Run) -> Range<usize> {
-        let starts = self.starts.get_or_init(|| self.walk(|_, _| ())).as_slice();
+        let starts = self
+            .starts
+            .get_or_init(|| self.walk(|_, record| record.raw().len()))
+            .as_slice();
         let first = self.offsets.start;
         let start_of = move |offset: u64| starts[(offset - first) as usize] as usize;
         move |run| start_of(run.start)..start_of(run.end)
@@ -90,7 +157,10 @@ impl Frame {
     pub fn key_hashes(&self, part: &Run) -> &[u64] {
         let all = self.key_hashes.get_or_init(|| {
             let mut hashes = vec![0; self.count()];
-            let starts = self.walk(|index, record| hashes[index] = key_hash(record.key()));
+            let starts = self.walk(|index, record| {
+                hashes[index] = key_hash(record.key());
+                record.raw().len()
+            });
             let _ = self.starts.set(starts);
             hashes
         });
@@ -100,15 +170,19 @@ impl Frame {
 
     /// The bytes of the records at some of its offsets.
     pub fn size(&self, part: Span) -> usize {
-        if part.is_run() {
+        if self.is_solid(part) {
             return self.locate(&part.hull()).len();
         }
         let locate = self.locator();
         part.runs().map(|run| locate(&run).len()).sum()
     }
 
-    /// A copy of the records at some of its offsets, which take at most `bytes`.
+    /// The records at some of its offsets, which take `bytes`. They are copied unless they adjoin.
     pub fn gather(&self, parts: &[Span], bytes: usize) -> Bytes {
+        let hull = self.locate(&(parts[0].start..parts[parts.len() - 1].end));
+        if hull.len() == bytes {
+            return self.bytes.slice(hull);
+        }
         let (mut gathered, locate) = (Vec::with_capacity(bytes), self.locator());
         for part in parts {
             for run in part.runs() {
@@ -123,9 +197,50 @@ impl Frame {
     pub fn get(&self, run: &Run) -> &[u8] {
         &self.bytes[self.locate(run)]
     }
+}
 
-    /// The same, shared.
-    pub fn share(&self, run: &Run) -> Bytes {
-        self.bytes.slice(self.locate(run))
+#[cfg(test)]
+mod tests {
+    use stratalog_api::{BatchBuilder, NewRecord};
+
+    use super::*;
+
+    #[test]
+    fn a_thinned_frame_gives_the_same_records_and_shares_those_that_adjoin() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let keys: Vec<[u8; 1]> = (0..rng.usize(1..300)).map(|_| [rng.u8(..4)]).collect();
+            let mut batch = BatchBuilder::new();
+            for key in &keys {
+                batch.push(&NewRecord::new(&vec![rng.u8(..); rng.usize(..200)]).key(key));
+            }
+            let (batch, first) = (batch.finish(), rng.u64(..200));
+            let whole = Frame::new(first, 0, batch.clone());
+            let passed = [[0], [1]].map(|key| key_hash(Some(&key)));
+            let thinned = Frame::new(first, 0, batch).without(&passed);
+            let all = whole.offsets.clone();
+            assert_eq!(thinned.key_hashes(&all), whole.key_hashes(&all));
+
+            let key_at = |offset: u64| keys[(offset - first) as usize][0];
+            for offset in all.clone() {
+                assert_eq!(thinned.has((offset..offset + 1).into()), key_at(offset) > 1);
+            }
+            for least_key in [2, 3] {
+                let mut words = vec![0; all.end.div_ceil(64) as usize];
+                for offset in all.clone().filter(|&offset| key_at(offset) >= least_key) {
+                    words[offset as usize / 64] |= 1 << (offset % 64);
+                }
+                let parts = (0..).zip(words).filter(|&(_, bits)| bits != 0);
+                let parts: Vec<_> = parts.map(|(at, bits)| Span::of_word(at, bits)).collect();
+                if parts.is_empty() {
+                    continue;
+                }
+                let [expected, found] = [&whole, &thinned].map(|frame| {
+                    frame.gather(&parts, parts.iter().map(|&part| frame.size(part)).sum())
+                });
+                assert_eq!(found, expected, "seed {seed}");
+                assert!(least_key == 3 || found.as_ptr() == thinned.bytes.as_ptr());
+            }
+        }
     }
 }

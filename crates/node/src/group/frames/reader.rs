@@ -67,7 +67,7 @@ impl Default for Sizes {
 
 impl Sizes {
     fn of(frame: &Frame) -> Self {
-        let bytes = frame.get(&frame.offsets).len();
+        let bytes = frame.whole_bytes;
         Self {
             record: bytes / frame.count().max(1),
             // The next may be a little longer.
@@ -90,6 +90,8 @@ struct Source {
     node: Node,
     log: LogNumber,
     purpose: Purpose,
+    /// If set, it makes do with thinned frames, and leaves these keys out of those that it reads.
+    passed_keys: Option<Arc<[u64]>>,
 }
 
 /// A read that was started before it is needed.
@@ -105,7 +107,12 @@ impl Reader {
     pub fn new(node: &Node, log: LogNumber, purpose: Purpose) -> Self {
         let node = node.clone();
         Self {
-            source: Source { node, log, purpose },
+            source: Source {
+                node,
+                log,
+                purpose,
+                passed_keys: None,
+            },
             ahead: VecDeque::new(),
             sizes: Sizes::default(),
             most_bytes: match purpose {
@@ -114,6 +121,17 @@ impl Reader {
             },
             early: None,
         }
+    }
+
+    /// Lets it find thinned frames, and leave these keys out of those that it reads.
+    pub fn allow_thinned(&mut self, passed_keys: &[u64]) {
+        self.source.passed_keys = Some(passed_keys.into());
+    }
+
+    /// From now on it finds whole frames.
+    pub fn insist_on_whole(&mut self) {
+        (self.source.passed_keys, self.early) = (None, None);
+        self.ahead.clear();
     }
 
     /// Starts reading what the next `find` will want, while its caller does other work.
@@ -214,7 +232,8 @@ impl Reader {
 
 impl Source {
     fn cached(&self, offset: u64) -> Option<Frames> {
-        Some([self.node.frames.get(self.log, offset)?].into())
+        let frame = self.node.frames.get(self.log, offset)?;
+        (frame.is_whole() || self.passed_keys.is_some()).then(|| [frame].into())
     }
 
     /// Frames from the one that holds the start of `wanted`, about `bytes` of them.
@@ -267,7 +286,9 @@ impl Source {
     }
 
     /// Caches a frame that was just read, unless nobody else is going to want it.
-    fn offer(&self, frame: Arc<Frame>, wanted: &Run, groups: usize) -> Arc<Frame> {
+    fn offer(&self, frame: Frame, wanted: &Run, groups: usize) -> Arc<Frame> {
+        let passed_keys = self.passed_keys.as_deref().filter(|_| groups == 1);
+        let frame = Arc::new(frame.without(passed_keys.unwrap_or_default()));
         let is_finished = frame.offsets.end <= wanted.end
             && match self.purpose {
                 Purpose::Pick => frame.offsets.start >= wanted.start,
