@@ -81,10 +81,11 @@ impl Error {
         self.with(|error| error.retry_safe = false)
     }
 
-    /// For a call that must not take effect twice: it is not safe to retry if it may have.
+    /// For a call that must not take effect twice: it is not safe to retry if any of it may have.
     #[must_use]
-    pub fn not_retry_safe_if_unknown(self) -> Self {
-        self.with(|error| error.retry_safe &= !error.outcome_unknown)
+    pub fn not_retry_safe_if_applied(self) -> Self {
+        let may_have_applied = self.is_outcome_unknown() || !self.stored().is_empty();
+        self.with(|error| error.retry_safe &= !may_have_applied)
     }
 
     /// Names the node that leads.

@@ -118,7 +118,7 @@ impl Client {
     where
         Call: Future<Output = Result<Response<T>, Status>>,
     {
-        let attempt = || (self.try_call(None, &call)).map_err(Error::not_retry_safe_if_unknown);
+        let attempt = || (self.try_call(None, &call)).map_err(Error::not_retry_safe_if_applied);
         retry(Instant::now() + self.timeout, attempt).await
     }
 

@@ -58,6 +58,6 @@ impl Client {
         // The caller cannot send it again under the same sequence.
         reply
             .map_err(silence)?
-            .map_err(Error::not_retry_safe_if_unknown)
+            .map_err(Error::not_retry_safe_if_applied)
     }
 }

@@ -20,7 +20,7 @@ impl Client {
         let attempt = || self.nodes.produce(self.nodes.pick(None), request.clone());
         let response = retry(Instant::now() + self.produce_timeout(), attempt).await;
         // The caller cannot send it again under the same sequence.
-        response.map_err(Error::not_retry_safe_if_unknown)
+        response.map_err(Error::not_retry_safe_if_applied)
     }
 }
 

@@ -16,10 +16,10 @@ use futures_util::{FutureExt, future};
 use prost::Message;
 use stratalog_api::Error;
 use stratalog_api::v1::{self, ErrorReason};
-use stratalog_raft::{LogNumber, Lost, NodeId};
+use stratalog_raft::{Leadership, LogNumber, Lost, NodeId};
 use tokio::time::Instant;
 
-use crate::{Node, wire};
+use crate::{Node, deposed, wire};
 
 /// A request that a node answers.
 pub(crate) trait Call: Method + Message + Default + Clone + 'static {
@@ -209,6 +209,13 @@ impl Node {
             ErrorReason::Unavailable,
             format!("{name} has no leader: {cause}"),
         )
+    }
+
+    /// For an answer that writes nothing, which holds only if the leader's view was the latest.
+    pub(crate) async fn confirm_view(&self, leadership: &Leadership) -> Result<(), Error> {
+        let applied = leadership.barrier().await;
+        applied.map_err(|_| self.not_leader(leadership.log()))?;
+        Box::pin(leadership.confirm()).await.map_err(deposed)
     }
 
     /// The error for a call that only the leader of `log` can answer.

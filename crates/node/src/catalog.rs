@@ -179,14 +179,7 @@ impl Node {
         };
         match proposal {
             Some(proposal) => proposal.await.map_err(deposed)?,
-            // An answer that writes nothing holds only if this node's view was the latest.
-            None => {
-                leadership
-                    .barrier()
-                    .await
-                    .map_err(|_| self.not_leader(LOG))?;
-                leadership.confirm().await.map_err(deposed)?;
-            }
+            None => self.confirm_view(&leadership).await?,
         }
         outcome.map(|revision| Revision { revision })
     }

@@ -14,7 +14,7 @@ use stratalog_engine::stored::TimerName;
 use stratalog_engine::stored::catalog_request::Kind;
 
 use crate::holding::parse_page_token;
-use crate::{Node, invalid};
+use crate::{Node, invalid, random_id};
 
 impl Node {
     pub(crate) async fn create_exchange(
@@ -23,7 +23,7 @@ impl Node {
     ) -> Result<v1::CreateExchangeResponse, Error> {
         let name = request.name.clone();
         if request.request_id.is_empty() {
-            request.request_id = format!("{:032x}", fastrand::u128(..));
+            request.request_id = random_id();
         }
         let catalog = self.change_catalog(Kind::CreateExchange(request)).await?;
         let exchange = Some(catalog.require_exchange(&name)?.describe());

@@ -179,6 +179,10 @@ fn storage_error(cause: stratalog_log::Error) -> Error {
     Error::new(reason, cause.to_string())
 }
 
+fn random_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorReason::InvalidArgument, message)
 }

@@ -14,7 +14,7 @@ use stratalog_route::retry;
 use tokio::time::{Instant, sleep};
 
 use crate::wire::{InspectedLog, TrimPartition};
-use crate::{Node, deadline, invalid};
+use crate::{Node, deadline, invalid, random_id};
 
 /// Thousands of partitions take some seconds to start.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ impl Node {
         check_name("topic", &request.name)?;
         let name = request.name.clone();
         if request.request_id.is_empty() {
-            request.request_id = format!("{:032x}", fastrand::u128(..));
+            request.request_id = random_id();
         }
         let catalog = self.change_catalog(Kind::CreateTopic(request)).await?;
         let topic = catalog.require_topic(&name)?;

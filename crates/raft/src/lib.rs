@@ -29,7 +29,7 @@ pub use host::Host;
 pub use leadership::{Deposed, Leadership, Proposal};
 pub use machine::{Command, Machine};
 pub use member::{LogNumber, Member, NodeId};
-pub use mesh::{Answer, Clock, Handler, Lost, Mesh, greet};
+pub use mesh::{Answer, Clock, Greeter, Handler, Lost, Mesh, greet};
 pub use records::{Records, durably};
 pub use replica::{Goal, Replica, ReplicaSpec};
 pub use store::machine_state;

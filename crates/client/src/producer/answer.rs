@@ -4,7 +4,7 @@ use stratalog_api::v1::{ErrorReason, Placement, ProduceResponse};
 use stratalog_api::{Batch, Error, RecordView};
 
 use super::Destination;
-use super::receipt::{Outcome, Stored, without_retry_if_stored};
+use super::receipt::{Outcome, Stored};
 
 pub fn outcome_of(
     answer: Result<ProduceResponse, Error>,
@@ -38,7 +38,7 @@ pub fn outcome_of(
             Outcome::Each(each.collect())
         }
         (Ok(response), Destination::Topic(_)) => placed(response, batch.count()),
-        (Err(error), _) => Outcome::Answered(Err(without_retry_if_stored(error))),
+        (Err(error), _) => Outcome::Answered(Err(error.not_retry_safe_if_applied())),
     }
 }
 

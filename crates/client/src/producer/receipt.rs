@@ -222,14 +222,6 @@ async fn gather(runs: Vec<Run>) -> Result<ProduceResponse, Error> {
         Some(error) if response.placements.is_empty() => Err(error),
         Some(error) => Err(error.with_stored(response.placements)),
     }
-    .map_err(without_retry_if_stored)
-}
-
-/// Sending the batch again makes new requests, so what was or may be stored would be stored twice.
-pub fn without_retry_if_stored(error: Error) -> Error {
-    if error.is_outcome_unknown() || !error.stored().is_empty() {
-        error.not_retry_safe()
-    } else {
-        error
-    }
+    // Sending the batch again makes new requests, which would store it twice.
+    .map_err(Error::not_retry_safe_if_applied)
 }

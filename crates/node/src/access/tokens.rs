@@ -24,7 +24,7 @@ impl Node {
         let described = token.describe();
         let added = self.change_catalog(Kind::AddToken(token)).await;
         // Another try would make another secret, and find this token in the way.
-        added.map_err(Error::not_retry_safe_if_unknown)?;
+        added.map_err(Error::not_retry_safe_if_applied)?;
         tracing::info!("token {} is created", described.name);
         let token = Some(described);
         Ok(v1::CreateTokenResponse { token, secret })

@@ -16,7 +16,7 @@ use super::frames::{Found, Purpose, Reader};
 use super::leader::Leader;
 use crate::calls::Call;
 use crate::wire::{GroupReach, LookUpGroup};
-use crate::{Node, deadline, invalid};
+use crate::{Node, deadline, invalid, random_id};
 
 const KEY_BYTES_SHOWN: usize = 256;
 /// How long describing waits for records' keys and times.
@@ -30,7 +30,7 @@ impl Node {
         mut request: v1::CreateGroupRequest,
     ) -> Result<v1::CreateGroupResponse, Error> {
         if request.request_id.is_empty() {
-            request.request_id = format!("{:032x}", fastrand::u128(..));
+            request.request_id = random_id();
         }
         self.ask_group(&request.name.clone(), request).await
     }

@@ -182,14 +182,7 @@ impl Holding {
         })?;
         match proposal {
             Ok(proposal) => proposal.await.map_err(deposed)?,
-            // An answer that writes nothing holds only if this node's view was the latest.
-            Err(leadership) => {
-                leadership
-                    .barrier()
-                    .await
-                    .map_err(|_| self.node.not_leader(self.log))?;
-                Box::pin(leadership.confirm()).await.map_err(deposed)?;
-            }
+            Err(leadership) => self.node.confirm_view(&leadership).await?,
         }
         verdict
     }

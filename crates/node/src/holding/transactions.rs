@@ -15,7 +15,7 @@ use crate::wire::{
     DecideHeld, Decided, HeldTransactions, HoldingCommand, ListHeldTransactions, Nothing,
     PrepareHeld,
 };
-use crate::{Node, deadline, invalid};
+use crate::{Node, deadline, invalid, random_id};
 
 const FIRST_CHECK_MS: u64 = 6_000;
 const CHECK_INTERVAL_MS: u64 = 30_000;
@@ -31,7 +31,7 @@ impl Node {
             false if self.catalog().has_tokens() => {
                 stratalog_api::transaction_id(&request.producer_group, fastrand::u128(..))
             }
-            false => format!("{:032x}", fastrand::u128(..)),
+            false => random_id(),
         };
         check_id("transaction", &id)?;
         check_name("producer group", &request.producer_group)?;
@@ -76,7 +76,7 @@ impl Node {
         };
         match self.ask_leader(log, deadline(), call).await {
             Ok(Nothing {}) => Ok(v1::PrepareResponse { transaction_id: id }),
-            Err(error) if !is_named => Err(error.not_retry_safe_if_unknown()),
+            Err(error) if !is_named => Err(error.not_retry_safe_if_applied()),
             Err(error) => Err(error),
         }
     }

@@ -11,7 +11,7 @@ use stratalog_engine::stored::{Delayed, TimerName, Topic};
 use stratalog_raft::LogNumber;
 
 use crate::exchanges::names_exchange;
-use crate::{Node, invalid};
+use crate::{Node, invalid, random_id};
 
 pub(crate) const UNDELIVERABLE: &str = "__undeliverable";
 pub(crate) const DELAY: &str = "__delay";
@@ -224,8 +224,7 @@ impl Node {
         let (parcel, _) = self.checked_parcel(write, false).await?;
         load.add(&parcel)?;
         let Some(wait) = wait else { return Ok(parcel) };
-        let new_id = || format!("{:032x}", fastrand::u128(..));
-        let (delayed, topic, partition) = self.delay(parcel, wait, new_id).await?;
+        let (delayed, topic, partition) = self.delay(parcel, wait, random_id).await?;
         Ok(delayed.wrap(topic.id, topic.layout, partition))
     }
 

@@ -40,6 +40,7 @@ struct Offer<'a> {
     body: Body,
     count: u32,
     has_ttl: bool,
+    now_ms: u64,
     screening: Option<Screening<'a>>,
     packing: Option<Box<Packing<'a>>>,
 }
@@ -63,15 +64,16 @@ impl Partition {
             body,
             count: batch.count(),
             has_ttl: traits.has_ttl,
+            now_ms: self.node.now_ms(),
             screening,
         })
     }
 
     /// Proposes the offered records, without those whose ids are stored already.
     fn store(&self, lead: &mut Lead, kind: Kind, offer: Offer<'_>) -> Result<Appended, Error> {
-        let (node, mut body) = (&self.node, offer.body);
-        node.check_room(self.log, body.bytes().len())?;
-        let mut extent = (lead.state).next_extent(offer.count, body.checksum(), node.now_ms());
+        let mut body = offer.body;
+        self.node.check_room(self.log, body.bytes().len())?;
+        let mut extent = (lead.state).next_extent(offer.count, body.checksum(), offer.now_ms);
         let mut meta = PartitionCommand {
             has_ttl: offer.has_ttl,
             ..PartitionCommand::default()
@@ -119,7 +121,7 @@ impl Call for Append {
         let offer = partition.offer(batch, traits, sender.layout).await?;
         let appended = partition.decide(|lead| {
             let checksum = offer.body.checksum();
-            match (lead.state).admit(&sender, self.previous_sequence, checksum, node.now_ms())? {
+            match (lead.state).admit(&sender, self.previous_sequence, checksum, offer.now_ms)? {
                 Some(first_try) => Ok(Appended {
                     base_offset: first_try.base_offset,
                     duplicate: true,

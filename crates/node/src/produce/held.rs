@@ -45,7 +45,7 @@ impl Node {
                 timer_id,
                 unroutable: stored.remark.unwrap_or_default().unroutable,
             }),
-            Err(error) if request.anonymous => Err(error.not_retry_safe_if_unknown()),
+            Err(error) if request.anonymous => Err(error.not_retry_safe_if_applied()),
             Err(error) => Err(error),
         }
     }

@@ -18,8 +18,14 @@ const PIPELINES: usize = 4096;
 #[derive(Default)]
 pub(super) struct Order {
     pipelines: Mutex<HashMap<(Bytes, LogNumber), Pipeline>>,
-    /// The unanswered requests, by number.
-    placed: Mutex<BTreeMap<u64, Placed>>,
+    unanswered: Mutex<Unanswered>,
+}
+
+#[derive(Default)]
+struct Unanswered {
+    by_number: BTreeMap<u64, Placed>,
+    /// No request before this one is behind this layout, which spares a search among them.
+    settled: (u64, u32),
 }
 
 struct Placed {
@@ -51,7 +57,7 @@ impl Order {
 
     /// The number of the oldest unanswered request.
     pub fn oldest(&self) -> Option<u64> {
-        self.placed.lock().keys().next().copied()
+        self.unanswered.lock().by_number.keys().next().copied()
     }
 }
 
@@ -89,9 +95,13 @@ impl Turn {
 
     /// Waits on the last earlier request that is behind `layout`, so that each step wakes few.
     fn last_behind(&self, layout: u32) -> Option<oneshot::Receiver<()>> {
-        let mut placed = self.order.placed.lock();
-        let mut earlier = placed.range_mut(..self.number);
-        let (_, behind) = earlier.rfind(|(_, earlier)| earlier.layout < layout)?;
+        let Unanswered { by_number, settled } = &mut *self.order.unanswered.lock();
+        let from = if layout <= settled.1 { settled.0 } else { 0 };
+        let mut earlier = by_number.range_mut(from.min(self.number)..self.number);
+        let Some((_, behind)) = earlier.rfind(|(_, earlier)| earlier.layout < layout) else {
+            *settled = (self.number, layout);
+            return None;
+        };
         let (waiter, moved_on) = oneshot::channel();
         behind.waiting.push(waiter);
         Some(moved_on)
@@ -99,13 +109,17 @@ impl Turn {
 
     fn note(&self, layout: u32) {
         let waiting = Vec::new();
-        (self.order.placed.lock()).insert(self.number, Placed { layout, waiting });
+        let mut unanswered = self.order.unanswered.lock();
+        (unanswered.by_number).insert(self.number, Placed { layout, waiting });
+        if layout < unanswered.settled.1 {
+            unanswered.settled.0 = unanswered.settled.0.min(self.number);
+        }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.order.placed.lock().remove(&self.number);
+        self.order.unanswered.lock().by_number.remove(&self.number);
     }
 }
 

@@ -83,10 +83,8 @@ impl Node {
                 placements: stored,
                 ..Default::default()
             }),
-            Some(error)
-                if request.anonymous && (error.is_outcome_unknown() || !stored.is_empty()) =>
-            {
-                Err(error.with_stored(stored).not_retry_safe())
+            Some(error) if request.anonymous => {
+                Err(error.with_stored(stored).not_retry_safe_if_applied())
             }
             Some(error) => Err(error.with_stored(stored)),
         }

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
 use stratalog_engine::stored;
@@ -25,7 +24,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTEN_BEFORE_FOUNDING: Duration = Duration::from_millis(750);
 
 async fn greet(config: &Config, address: &str) -> Result<Identity, String> {
-    let greeting = stratalog_raft::greet(address, config.peer_tls.as_ref(), Bytes::new());
+    let greeting = stratalog_raft::greet(address, config.peer_tls.as_ref());
     let answer = timeout(ANSWER_TIMEOUT, greeting).await;
     let answer = answer.map_err(|_| "it does not answer")?;
     Identity::decode(answer.map_err(|error| error.to_string())?).map_err(|error| error.to_string())

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -80,6 +79,7 @@ impl Node {
     ) -> Result<Node, StartError> {
         let (store, mut own) = open_store(&config).await?;
         let told = Arc::new(Mutex::new(own.clone()));
+        let answered = told.clone();
         if own.cluster.is_empty() {
             // Others may found the cluster on this incarnation as soon as they hear of it.
             identity::save(&store, &own).await?;
@@ -88,7 +88,7 @@ impl Node {
             config.node_id,
             peer_listener,
             config.peer_tls.clone(),
-            greeter(told.clone()),
+            Box::new(move || answered.lock().encode_to_vec().into()),
         )?;
         if own.cluster.is_empty() {
             formation::find_cluster(&config, &mesh, &mut own).await?;
@@ -205,13 +205,6 @@ fn check_catalog(store: &Store, own: &Identity) -> Result<(), StartError> {
         next = LogIndex(frame.id.index.0 + 1);
     }
     log.damage().map_or(Ok(()), |damage| Err(damage.into()))
-}
-
-fn greeter(identity: Arc<Mutex<Identity>>) -> Handler {
-    Arc::new(move |_| {
-        let answer = Bytes::from(identity.lock().encode_to_vec());
-        std::future::ready(vec![answer]).boxed()
-    })
 }
 
 fn catalog_member(node: &stored::Node) -> Member {

@@ -12,8 +12,6 @@ pub struct Hello {
     pub from: u32,
     #[prost(uint32, tag = "5")]
     pub to: u32,
-    #[prost(bytes = "bytes", tag = "6")]
-    pub greeting: ::prost::bytes::Bytes,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Welcome {

@@ -51,8 +51,7 @@ async fn accept(mesh: Mesh, socket: TcpStream, latest: Latest) -> io::Result<()>
     });
     let Some(cluster) = admitted else {
         if welcome.refusal.is_empty() {
-            let answer = mesh.0.workers.spawn((mesh.0.greeter)(hello.greeting));
-            welcome.answer = answer.await?.concat().into();
+            welcome.answer = (mesh.0.greeter)();
         }
         return wire::send(&mut stream, &welcome).await;
     };

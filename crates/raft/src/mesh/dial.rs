@@ -22,11 +22,10 @@ use crate::wire::{Hello, Lane, Pong, Welcome};
 const REDIAL: Duration = Duration::from_millis(250);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Asks the node at `address` one question, outside any cluster.
-pub async fn greet(address: &str, tls: Option<&PeerTls>, greeting: Bytes) -> io::Result<Bytes> {
+/// Asks the node at `address` who it is, outside any cluster.
+pub async fn greet(address: &str, tls: Option<&PeerTls>) -> io::Result<Bytes> {
     let hello = Hello {
         lane: Lane::Greeting.into(),
-        greeting,
         ..Hello::default()
     };
     let (_, answer) = timeout(GREETING_TIMEOUT, connect(address, tls, hello)).await??;

@@ -44,6 +44,9 @@ const RAFT_CREDIT: usize = 32 << 20;
 /// Told which logs' leaders changed, or `None` when a peer's state did.
 pub(crate) type Observer = Box<dyn Fn(Option<&[LogNumber]>) + Send + Sync>;
 
+/// Tells whoever greets this node who it is.
+pub type Greeter = Box<dyn Fn() -> Bytes + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Mesh(Arc<Shared>);
 
@@ -52,7 +55,7 @@ struct Shared {
     /// The node's own runtime, where requests are sent and answered.
     workers: Handle,
     liveness: Handle,
-    greeter: Handler,
+    greeter: Greeter,
     tls: Option<PeerTls>,
     cluster: OnceLock<Cluster>,
     dialers: Mutex<BTreeMap<NodeId, (String, AbortOnDropHandle<()>)>>,
@@ -131,7 +134,7 @@ impl Mesh {
         node: NodeId,
         listener: std::net::TcpListener,
         tls: Option<PeerTls>,
-        greeter: Handler,
+        greeter: Greeter,
     ) -> io::Result<Mesh> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let mesh = Mesh(Arc::new(Shared {
