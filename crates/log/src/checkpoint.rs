@@ -112,12 +112,9 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
         logs.push(delta);
     }
 
-    let segments = logs.iter_mut().flat_map(|delta| {
-        let log = delta.log;
-        delta.segments.iter_mut().map(move |segment| (log, segment))
-    });
+    let segments = logs.iter_mut().flat_map(Delta::segments_mut);
     let unsynced = segments.filter(|(_, segment)| !segment.is_synced());
-    writer::sync(shared, spread(shared, unsynced.collect()))?;
+    writer::sync(&shared.disk, spread(shared, unsynced.collect()))?;
     for (slot, delta) in slots.iter().zip(&logs) {
         let mut live = slot.live.lock();
         for synced in &delta.segments {
@@ -146,22 +143,23 @@ pub(crate) fn take(shared: &Shared) -> Result<(), Error> {
 /// is three quarters full.
 fn spread<T>(shared: &Shared, files: Vec<T>) -> impl Iterator<Item = T> {
     let (count, room) = (files.len() as u32, commit::journal_limit(shared) / 4 * 3);
-    let most_rests = (ALL_RESTS / count.max(1))
-        .min(LONGEST_REST)
-        .div_duration_f32(REST) as u32;
+    let longest_rest = (ALL_RESTS / count.max(1)).min(LONGEST_REST);
     let position = || shared.journal_position.load(Relaxed);
-    let mut last_at = 0;
+    let (mut last_at, mut allowed) = (0, Duration::ZERO);
     (1..=count).rev().zip(files).map(move |(left, file)| {
         let share = room.saturating_sub(last_at) / u64::from(left);
-        let may_rest = |_: &u32| {
+        allowed += longest_rest;
+        let may_rest = || {
             position() < last_at + share.max(LEAST_JOURNAL_PER_FILE)
                 && shared.check_open().is_ok()
                 && !shared.space.is_reserve_spent()
                 && shared.active.swap(false, Relaxed)
         };
-        for _ in (0..most_rests.max(1)).take_while(may_rest) {
+        while allowed >= REST && may_rest() {
             std::thread::sleep(REST);
+            allowed -= REST;
         }
+        allowed = allowed.min(REST);
         last_at = position();
         file
     })

@@ -46,6 +46,10 @@ fields!(Delta {
 });
 
 impl Delta {
+    pub fn segments_mut(&mut self) -> impl Iterator<Item = (LogId, &mut Segment)> {
+        std::iter::repeat(self.log).zip(&mut self.segments)
+    }
+
     pub fn changes_only_frames(&self) -> bool {
         let keeps_frames = !self.reset && self.cut.is_none() && self.floor.is_none();
         keeps_frames && self.vote.is_none() && self.state.is_none()

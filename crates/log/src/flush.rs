@@ -133,7 +133,8 @@ fn flush(
             .filter(|(_, plan)| plan.written);
         let segments =
             written.flat_map(|(slot, plan)| plan.segments.iter_mut().map(|it| (slot.log, it)));
-        if note(writer::sync(shared, segments)) {
+        // Another thread's sync of the same file may have taken the news of a failure.
+        if note(writer::sync(&shared.disk, segments).and_then(|()| shared.check_sound())) {
             plans.iter_mut().for_each(Plan::describe);
         }
     }

@@ -82,7 +82,13 @@ pub(crate) fn recover(disk: &Disk) -> Result<Recovered, Error> {
         .max();
     for (id, log) in &mut logs {
         if let Some(unsynced) = log.unsynced.filter(|_| log.damage.is_none()) {
-            log.is_torn = !unsynced.settle(disk, &mut log.contents)?;
+            match unsynced.settle(disk, &mut log.contents) {
+                Ok(is_whole) => log.is_torn = !is_whole,
+                Err(error) => {
+                    let detail = error.to_string();
+                    log.damage = Some(Error::Damaged { log: *id, detail });
+                }
+            }
         }
         for file in log.contents.files() {
             if !files.remove(&file) {

@@ -50,9 +50,9 @@ impl<'a> Scan<'a> {
             .map(Window::new)
             .transpose()?;
         let expected = segment::file_header(log, segment.number);
-        let bad_file_header = window
-            .as_mut()
-            .is_some_and(|window| window.bytes(0, FileHeader::LEN as u64) != Ok(Some(&expected)));
+        let header = (window.as_mut()).map(|window| window.bytes(0, FileHeader::LEN as u64));
+        let bad_file_header = (header.as_ref()).is_some_and(|read| *read != Ok(Some(&expected)));
+        let failure = header.and_then(Result::err);
         let after = segment.marks.partition_point(|mark| mark.index <= from);
         let at = segment.marks[after.saturating_sub(1)];
         Ok(Scan {
@@ -61,7 +61,7 @@ impl<'a> Scan<'a> {
             window,
             bad_file_header,
             at,
-            failure: None,
+            failure,
         })
     }
 

@@ -67,7 +67,7 @@ impl Staging {
 
     pub(crate) fn sync(&mut self) -> Result<(), Error> {
         let segments = self.segments.iter_mut().map(|segment| (self.log, segment));
-        writer::sync(&self.shared, segments).inspect_err(|error| self.shared.react(error))
+        writer::sync(&self.shared.disk, segments).inspect_err(|error| self.shared.react(error))
     }
 
     pub(crate) fn is_of(&self, shared: &Arc<Shared>, log: LogId) -> bool {

@@ -284,7 +284,12 @@ impl Store {
 /// Its first delta says what became of the frames that were in doubt.
 fn resume(shared: &Shared, mut log: RecoveredLog) -> Result<Arc<Slot>, Error> {
     let id = log.contents.log;
-    writer::sync(shared, log.contents.segments.iter_mut().map(|it| (id, it)))?;
+    if log.damage.is_none() {
+        writer::sync(
+            &shared.disk,
+            log.contents.segments.iter_mut().map(|it| (id, it)),
+        )?;
+    }
     let slot = Slot::new(log.contents, log.sequence);
     let mut live = slot.live.lock();
     live.damage = log.damage.inspect(|damage| tracing::error!("{damage}"));

@@ -37,9 +37,10 @@ impl Unsynced {
 
     /// Drops the frames from `contents` unless all of them are in their files, and answers whether
     /// they are. Those files then count as not synced, since a process that is killed loses nothing.
+    /// Frames that cannot be read stay.
     pub fn settle(self, disk: &Disk, contents: &mut Contents) -> Result<bool, Error> {
-        let is_whole = self.is_whole(disk, contents)?;
-        if !is_whole {
+        let is_whole = self.is_whole(disk, contents);
+        if is_whole == Ok(false) {
             contents.cut(self.from);
             contents.garbage.clear();
         }
@@ -47,7 +48,7 @@ impl Unsynced {
         for segment in segments.filter(|segment| segment.end.index > self.from) {
             segment.synced = 0;
         }
-        Ok(is_whole)
+        is_whole
     }
 
     fn is_whole(self, disk: &Disk, contents: &Contents) -> Result<bool, Error> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::buffer::Aligned;
 use crate::contents::bytes_of;
-use crate::disk::{Access, BLOCK, File, LOGS_DIR, LogFile};
+use crate::disk::{Access, BLOCK, Disk, File, LOGS_DIR, LogFile};
 use crate::frame::Header;
 use crate::segment::{self, Segment};
 use crate::shared::Shared;
@@ -192,21 +192,21 @@ impl Output<'_> {
 /// Makes the segments durable, with their names. One whose file is gone is passed over: either its
 /// log has let go of it, or the next reader reports it.
 pub(crate) fn sync<'a>(
-    shared: &Shared,
+    disk: &Disk,
     segments: impl IntoIterator<Item = (LogId, &'a mut Segment)>,
 ) -> Result<(), Error> {
     let mut synced = Vec::new();
     for (log, segment) in segments {
         if !segment.is_synced() {
             let name = LogFile::Segment(log, segment.number).name();
-            if let Some(file) = shared.disk.open(&name, Access::WRITE)? {
+            if let Some(file) = disk.open(&name, Access::WRITE)? {
                 file.sync()?;
             }
             synced.push(segment);
         }
     }
     if synced.iter().any(|segment| segment.synced == 0) {
-        shared.disk.sync_dir(LOGS_DIR)?;
+        disk.sync_dir(LOGS_DIR)?;
     }
     synced
         .into_iter()

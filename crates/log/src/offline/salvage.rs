@@ -10,10 +10,13 @@ use std::ops::ControlFlow;
 use super::{Check, Inspection, Piece, Verdict};
 use crate::checkpoint::Checkpoint;
 use crate::contents::Contents;
+use crate::delta::Delta;
 use crate::disk::{Disk, LogFile};
 use crate::journal::{self, Journal, Start};
 use crate::recovery::Recovered;
-use crate::{Body, EntryId, Error, Frame, FrameKind, Log, LogIndex, Offset, Options, Store};
+use crate::{
+    Body, EntryId, Error, Frame, FrameKind, Log, LogIndex, Offset, Options, Store, writer,
+};
 
 /// Inside the store's directory. The store never reads it or deletes from it.
 pub const DAMAGED_DIR: &str = "damaged";
@@ -116,13 +119,15 @@ fn restart_journal(disk: &Disk, recovered: &Recovered) -> Result<(), Error> {
         .logs
         .values()
         .map(|log| log.contents.snapshot(log.sequence));
+    let mut logs: Vec<Delta> = logs.collect();
+    writer::sync(disk, logs.iter_mut().flat_map(Delta::segments_mut))?;
     let checkpoint = Checkpoint {
         store_id: recovered.store_id,
         journal: Start {
             second_file: false,
             serial,
         },
-        logs: logs.collect(),
+        logs,
     };
     checkpoint.write(disk)?;
     journal::NAMES

@@ -392,6 +392,17 @@ fn unsynced_frames_that_do_not_match_are_torn_and_dropped() {
 }
 
 #[test]
+fn unsynced_frames_that_cannot_be_read_are_kept_as_damage() {
+    let (dir, segment) = killed_in_bulk(false);
+    fs::remove_file(&segment).unwrap();
+    // A link to itself cannot be opened.
+    std::os::unix::fs::symlink(&segment, &segment).unwrap();
+    let log = Store::open(dir.path(), tiny()).unwrap().log(LOG);
+    assert_eq!(log.last(), Some(id(1, 15)));
+    assert!(matches!(log.damage(), Some(Error::Damaged { .. })));
+}
+
+#[test]
 fn bad_frames_whose_sync_was_confirmed_are_damage() {
     let (dir, segment) = killed_in_bulk(true);
     edit(&segment, |bytes| bytes[position_of(12) + 100] ^= 1);

@@ -120,7 +120,7 @@ impl Call for Scan {
                 keys.extend_from_slice(frame.key_hashes(&part));
             }
             let (records, append_time_ms) = (frame.get(&part), frame.append_time_ms);
-            bytes += records.len();
+            bytes += frame.whole_bytes * (part.end - part.start) as usize / frame.count();
             let mut add = |offset: u64, count: u32, ttl_ms: Option<u64>| {
                 let run = ScannedRun {
                     offset,

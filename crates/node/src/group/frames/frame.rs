@@ -102,7 +102,7 @@ impl Frame {
         part.is_run() || words.all(|((index, all), (_, bits))| all & !self.lacking(index) == bits)
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         (self.offsets.end - self.offsets.start) as usize
     }
 
