@@ -5,6 +5,7 @@
 //! [`Batch::into_field`] makes.
 
 mod batch;
+pub mod defaults;
 mod delay;
 mod duration;
 mod error;

@@ -3,15 +3,13 @@
 use anyhow::Result;
 use clap::ArgGroup;
 use serde_json::{Value, json};
+use stratalog_api::defaults;
 use stratalog_api::v1::retention::Rule;
 use stratalog_api::v1::{self, partition};
 
 use crate::context::Context;
 use crate::output::{self, Table};
 use crate::parse;
-
-const WEEK_MS: u64 = 7 * 86_400_000;
-const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -75,7 +73,7 @@ fn retention(text: &str) -> Result<v1::Retention> {
 /// The rule as `--retention` takes it.
 fn retention_text(topic: &v1::Topic) -> String {
     let rule = topic.retention.and_then(|retention| retention.rule);
-    match rule.unwrap_or(Rule::ConsumedAfterMs(WEEK_MS)) {
+    match rule.unwrap_or(Rule::ConsumedAfterMs(defaults::RETENTION_MS)) {
         Rule::MaxAgeMs(age) => output::duration(age),
         Rule::ConsumedAfterMs(0) => "consumed".to_owned(),
         Rule::ConsumedAfterMs(age) => format!("consumed+{}", output::duration(age)),
@@ -102,7 +100,7 @@ fn to_json(topic: &v1::Topic) -> Value {
 fn summary(topic: &v1::Topic) -> String {
     let size_limit = max_bytes(topic).map(|bytes| format!(", at most {}", output::size(bytes)));
     let dedup = match topic.dedup_window_ms {
-        DEFAULT_DEDUP_WINDOW_MS => String::new(),
+        defaults::DEDUP_WINDOW_MS => String::new(),
         window => format!(", dedup window {}", output::duration(window)),
     };
     let compression = match topic.compression() {

@@ -13,13 +13,11 @@ use foldhash::HashMap;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use stratalog_api::v1::{self, ErrorReason};
-use stratalog_api::{Error, RecordView, Records, limits};
+use stratalog_api::{Error, RecordView, Records, defaults, limits};
 
 use super::{Acker, Delivery};
 use crate::Client;
 
-/// What the broker grants a slow consumer that names no prefetch.
-const DEFAULT_PREFETCH: usize = 100;
 const MOST_PREFETCH: usize = limits::PREFETCH as usize;
 
 /// One leased record, for a handler.
@@ -110,7 +108,7 @@ impl Client {
         mut handler: impl FnMut(Message) -> Handling,
     ) -> Result<(), Error> {
         let concurrency = concurrency.get().min(MOST_PREFETCH);
-        if request.prefetch == 0 && concurrency > DEFAULT_PREFETCH {
+        if request.prefetch == 0 && concurrency as u64 > defaults::PREFETCH {
             request.prefetch = (2 * concurrency).min(MOST_PREFETCH) as u32;
         }
         let mut consumer = self.consumer(request).await?;

@@ -1,14 +1,13 @@
 //! Creating, changing and finding topics.
 
 use stratalog_api::v1::{self, Compression, ErrorReason, retention::Rule};
-use stratalog_api::{Error, check_name, limits};
+use stratalog_api::{Error, check_name, defaults, limits};
 
 use super::{Catalog, IsUp, REPLIES, invalid, not_now};
 use crate::stored::{CatalogChange, NodeRole, PastLayout, Placement, Topic, TopicKind};
 
 const DEFAULT_PARTITIONS: u32 = 4;
 const DEFAULT_REPLICAS: u32 = 3;
-const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
 
 impl Topic {
     pub fn is_internal(&self) -> bool {
@@ -17,7 +16,7 @@ impl Topic {
 
     /// How long its partitions remember a record id.
     pub fn id_window_ms(&self) -> u64 {
-        self.dedup_window_ms.unwrap_or(DEFAULT_DEDUP_WINDOW_MS)
+        self.dedup_window_ms.unwrap_or(defaults::DEDUP_WINDOW_MS)
     }
 
     /// The log of a partition that takes records.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use stratalog_api::v1::{ErrorReason, GroupMode};
-use stratalog_api::{Error, limits};
+use stratalog_api::{Error, defaults, limits};
 
 use super::ledger::Change;
 use super::numbers::{ALL, Run, one};
@@ -16,7 +16,6 @@ const STALLED_STREAM_MS: u64 = 15 * 60 * 1_000;
 const SILENT_STREAM_MS: u64 = 10_000;
 /// A stream with no prefetch of its own holds what it settled in the last one to two periods.
 const PACE_PERIOD_MS: u64 = 100;
-const LEAST_PREFETCH: u64 = 100;
 /// In its first period, a quick stream gets this many times what it has settled.
 const RAMP: u64 = 16;
 const FAST_PREFETCH: u64 = 50_000;
@@ -56,10 +55,12 @@ impl Member {
             0 => {
                 let settled = match self.pace_in(steady_ms / PACE_PERIOD_MS) {
                     // Its partitions are no use to another member, so it can be trusted sooner.
-                    [first, 0] if first >= LEAST_PREFETCH && !self.lanes.is_empty() => first * RAMP,
+                    [first, 0] if first >= defaults::PREFETCH && !self.lanes.is_empty() => {
+                        first * RAMP
+                    }
                     [current, last] => current + last,
                 };
-                let limit = settled.clamp(LEAST_PREFETCH, limits::PREFETCH.into());
+                let limit = settled.clamp(defaults::PREFETCH, limits::PREFETCH.into());
                 // A fast stream is topped up in large steps, since each one cuts a stored batch.
                 if limit > FAST_PREFETCH && self.held > limit - limit / 4 {
                     0

@@ -1,12 +1,11 @@
 //! Which of a partition's records may be deleted.
 
+use stratalog_api::defaults;
 use stratalog_api::v1::Retention;
 use stratalog_api::v1::retention::Rule;
 
 use super::PartitionState;
 use crate::stored::{Pin, Trim};
-
-const DEFAULT_AGE_MS: u64 = 7 * 24 * 3600 * 1000;
 
 /// A topic's rule about age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +20,7 @@ impl From<Option<Retention>> for AgeRule {
         let (age_ms, waits_for_groups) = match retention.and_then(|retention| retention.rule) {
             Some(Rule::MaxAgeMs(age_ms)) => (age_ms, false),
             Some(Rule::ConsumedAfterMs(age_ms)) => (age_ms, true),
-            None => (DEFAULT_AGE_MS, true),
+            None => (defaults::RETENTION_MS, true),
         };
         AgeRule {
             age_ms,

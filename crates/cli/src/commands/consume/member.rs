@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use stratalog_api::defaults;
 use stratalog_api::v1::position::At;
 use stratalog_api::v1::{self, ErrorReason, GroupMode};
 use stratalog_client::{Client, Consumer};
@@ -20,8 +21,6 @@ use crate::{output, signal};
 
 /// How often the group is asked how far it is, when that decides whether to stop.
 const POLL: Duration = Duration::from_millis(100);
-/// What the broker leases to a new consumer that names no prefetch.
-const DEFAULT_PREFETCH: u64 = 100;
 
 /// A consumer that is about to join its group.
 pub struct Member<'a> {
@@ -89,7 +88,7 @@ impl<'a> Member<'a> {
                 bail!("a group can stop only at `--until end`: use -n, or read without the group")
             }
         };
-        let few = args.count.filter(|&count| count < DEFAULT_PREFETCH);
+        let few = args.count.filter(|&count| count < defaults::PREFETCH);
         let request = v1::SubscribeRequest {
             group: group.to_owned(),
             topics: vec![args.topic.clone()],
