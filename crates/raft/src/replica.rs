@@ -142,6 +142,7 @@ impl Replica {
         self.0.storage.end_leadership();
         self.0.mesh.set_claim(self.0.log, None);
         let _ = self.0.raft.shutdown().await;
+        self.0.storage.is_stopped.store(true, Relaxed);
     }
 
     pub fn log(&self) -> LogNumber {

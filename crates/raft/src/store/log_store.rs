@@ -44,6 +44,17 @@ impl LogStore {
         let start = start.max(first).max(after(self.purged()));
         LogIndex(start)..LogIndex(end.min(after(self.0.log.last())))
     }
+
+    async fn headers(&self, range: Range<LogIndex>) -> Result<Vec<Frame>, stratalog_log::Error> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let unapplied = self.0.unapplied.lock().take(range.clone());
+        match unapplied.or_else(|| self.0.log.cached_headers(range.clone())) {
+            Some(frames) => Ok(frames),
+            None => on_disk(&self.0.log, |log| log.headers(range)).await,
+        }
+    }
 }
 
 fn entries_of(frames: Vec<Frame>) -> io::Result<Vec<Entry>> {
@@ -56,15 +67,11 @@ impl RaftLogReader<Types> for LogStore {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        let range = self.visible(range);
-        if range.is_empty() {
-            return Ok(Vec::new());
+        let frames = self.headers(self.visible(range)).await;
+        // What is left of a deleted log must not pass for all that was committed.
+        if self.0.is_stopped.load(Relaxed) {
+            return Err(io::Error::other("the replica has stopped"));
         }
-        let unapplied = self.0.unapplied.lock().take(range.clone());
-        let frames = match unapplied.or_else(|| self.0.log.cached_headers(range.clone())) {
-            Some(frames) => Ok(frames),
-            None => on_disk(&self.0.log, |log| log.headers(range)).await,
-        };
         entries_of(frames.map_err(io::Error::other)?)
     }
 

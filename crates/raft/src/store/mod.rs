@@ -43,6 +43,8 @@ pub(crate) struct Storage {
     pub awaits_apply: AtomicBool,
     pub wants_save: AtomicBool,
     pub unsaved_bytes: AtomicU64,
+    /// Raft has shut down, so the log may be deleted. Its task that applies entries may still run.
+    pub is_stopped: AtomicBool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,6 +94,7 @@ impl Storage {
             awaits_apply: AtomicBool::new(false),
             wants_save: AtomicBool::new(false),
             unsaved_bytes: AtomicU64::new(0),
+            is_stopped: AtomicBool::new(false),
         })
     }
 

@@ -88,3 +88,23 @@ async fn an_append_that_the_store_refuses_fails_at_once() {
     let entry = Entry::new_blank(raft_id(Default::default()));
     assert!(log.append([entry], IOFlushed::noop()).await.is_err());
 }
+
+#[tokio::test]
+async fn a_stopped_replica_whose_log_is_deleted_gives_no_short_range_to_apply() {
+    use openraft::RaftLogReader;
+    use openraft::entry::RaftEntry;
+    use openraft::storage::{IOFlushed, RaftLogStorage};
+
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path(), Options::default()).unwrap();
+    let mut log = LogStore(Storage::new(store.log(LogId(1)), Arc::new(Stateless)));
+    let entry = Entry::new_blank(raft_id(Default::default()));
+    log.append([entry], IOFlushed::noop()).await.unwrap();
+    assert_eq!(log.try_get_log_entries(0..1).await.unwrap().len(), 1);
+
+    (log.0.is_stopped).store(true, std::sync::atomic::Ordering::Relaxed);
+    let deleted = crate::records::durably(|done| store.delete(LogId(1), done));
+    deleted.await.unwrap();
+    assert!(log.try_get_log_entries(0..1).await.is_err());
+    store.close();
+}
