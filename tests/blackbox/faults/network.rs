@@ -214,10 +214,10 @@ fn an_added_partition_keeps_its_records_for_a_group_that_cannot_reach_it_yet() {
     settle(&rig, &[1, 2, 3]);
 
     // The catalog's leader reaches both others. Some groups' shards are on each side of the cut.
-    let middle = cli(1, "cluster status").json()["catalog_leader"]
-        .as_u64()
-        .unwrap() as u32;
-    let (near, far) = (middle % 3 + 1, (middle + 1) % 3 + 1);
+    let (middle, near, far) = (1, 2, 3);
+    stratalog_tests::wait_until("the catalog's first choice to lead it", || {
+        cli(middle, "cluster status").json()["catalog_leader"] == middle
+    });
     rig.network.cut(near, far);
     cli(middle, "topic alter t --partitions 3").ok();
     let added = (1..3).find(|&partition| leader(&rig, "t", partition) != middle);
