@@ -37,6 +37,10 @@ pub struct Field<'a> {
 #[inline(always)]
 pub fn take_field<'a>(input: &mut &'a [u8]) -> Option<Field<'a>> {
     let tag = take_varint32(input)?;
+    if tag & 7 != LENGTH_DELIMITED {
+        // Keys, values and headers are spared a jump table.
+        std::hint::cold_path();
+    }
     let (number, bytes) = match tag & 7 {
         LENGTH_DELIMITED => (0, take_delimited(input)?),
         VARINT => (take_varint(input, 10)?, &[][..]),
