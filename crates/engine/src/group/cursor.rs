@@ -21,8 +21,6 @@ use crate::stored::{DeadLetterSelector, LaneAdvanced, LeaseEnd, Scan, Scanned};
 const KEY_QUEUE: u64 = 1_024;
 /// Without key queues an open record costs a bit, so the window can be this much longer.
 const PLAIN_WINDOWS: u64 = 64;
-/// The most records in one scan.
-const SCAN_RECORDS: u64 = 32_768;
 /// Lanes whose scans are shorter than this are many, and keep the disk busy without reading ahead.
 const LEAST_READ_AHEAD: u64 = 4_096;
 /// A scan is told of the parked keys if they are this few, since it compares each record with all.
@@ -259,8 +257,9 @@ impl Group {
             reader: progress.key.reader.clone(),
             redrives: progress.key.redrives.clone(),
         });
+        // Scans are long, since each must first bring the key queues back into the processor's cache.
         let quarter = (window / 4).max(self.bounds.least_lane_window);
-        let to = limit.min(from + quarter.min(SCAN_RECORDS));
+        let to = limit.min(from + quarter);
         let goes_on = purpose == Purpose::Advance && is_keyed && select.is_none();
         let ahead_end = match goes_on && quarter >= LEAST_READ_AHEAD {
             true => limit.min(to + quarter),

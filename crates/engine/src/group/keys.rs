@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use stratalog_api::murmur2;
 
-use super::spans::Span;
+use super::spans::{Span, set_bits};
 
 /// The hash of a record that has no key, and so no order to keep.
 pub const NO_KEY: u64 = 0;
@@ -239,15 +239,16 @@ impl Keys {
         let halves = words.flat_map(|(index, bits)| {
             [0, PAGE].map(|shift| (index * 64 + u64::from(shift), (bits >> shift) as u32))
         });
-        for (first, bits) in halves.filter(|&(_, bits)| bits != 0) {
-            let Some(&page) = self.page_of.get(&first) else {
-                continue;
-            };
-            let mut leaving = bits & self.pages[page].queued;
+        // Each page tends to miss the cache, and in a loop of their own the misses overlap.
+        let touched = halves.filter_map(|(first, bits)| {
+            let page = *self.page_of.get(&first)?;
+            Some((page, bits & self.pages[page].queued))
+        });
+        for (page, bits) in touched.collect::<Vec<_>>() {
+            let leaving = bits & self.pages[page].queued;
             self.pages[page].queued &= !bits;
-            while leaving != 0 {
-                let link = *self.pages.link(page * PAGE + leaving.trailing_zeros());
-                leaving &= leaving - 1;
+            for at in set_bits(leaving.into()) {
+                let link = *self.pages.link(page * PAGE + at as u32);
                 let queue = &mut self.queues[link.queue];
                 queue.len -= 1;
                 match link.next {
@@ -269,8 +270,8 @@ impl Keys {
                     self.busy -= 1;
                 }
             }
-            if self.pages[page].queued == 0 {
-                self.page_of.remove(&first);
+            if leaving != 0 && self.pages[page].queued == 0 {
+                self.page_of.remove(&self.pages[page].first);
                 self.pages.free.push(page);
             }
         }

@@ -3,12 +3,9 @@
 
 use super::keys::{Hint, Keys};
 use super::ledger::Progress;
-use super::spans::{Gathered, Span};
+use super::spans::{Gathered, Span, set_bits};
 use crate::stored::{LaneAdvanced, Scanned};
 
-/// So many keys are looked up together. Each lookup tends to miss the cache, and in a loop of their
-/// own the misses overlap.
-const KEYS_AT_ONCE: usize = 128;
 /// More keys than this would fill a sieve.
 const SIEVE_KEYS: usize = 64;
 
@@ -27,13 +24,18 @@ impl Sieve {
         sieve
     }
 
+    #[inline(always)]
+    fn bits_of(key: u64) -> u64 {
+        1 << (key % 64) | 1 << (key / 64 % 64)
+    }
+
     fn add(&mut self, key: u64) {
-        self.0 |= 1 << (key % 64);
+        self.0 |= Sieve::bits_of(key);
     }
 
     #[inline(always)]
     pub fn may_have(self, key: u64) -> bool {
-        self.0 >> (key % 64) & 1 == 1
+        Sieve::bits_of(key) & !self.0 == 0
     }
 }
 
@@ -48,44 +50,38 @@ pub(super) fn queue_by_key(
 ) -> (Vec<Span>, Vec<Span>) {
     let (mut opened, mut heads) = (Gathered::default(), Gathered::default());
     let (mut sieve, mut last_parked) = (Sieve::of_parked(progress), None);
-    let mut wanted = [(0, Hint::default()); KEYS_AT_ONCE];
-    let mut unread = answer.keys.as_slice();
-    for run in &answer.runs {
+    let (mut hints, mut unread) = ([Hint::default(); 64], answer.keys.as_slice());
+    let runs = (answer.runs.iter()).map(|run| run.offset..run.offset + u64::from(run.count));
+    for (index, scanned) in runs.flat_map(|run| Span::from(run).words()) {
         let keys;
-        (keys, unread) = unread.split_at(run.count as usize);
-        for (first, keys) in (run.offset..)
-            .step_by(KEYS_AT_ONCE)
-            .zip(keys.chunks(KEYS_AT_ONCE))
-        {
-            // A hot key that is parked drops out here, with no branch to mispredict.
-            let mut count = 0;
-            for (index, &key) in keys.iter().enumerate() {
-                wanted[count].0 = index;
-                count += usize::from(last_parked != Some(key));
-            }
-            advanced.behind += (keys.len() - count) as u64;
-            for (index, hint) in &mut wanted[..count] {
-                *hint = queues.find(keys[*index]);
-            }
-            for &(index, hint) in &wanted[..count] {
-                let (key, offset) = (keys[index], first + index as u64);
-                if sieve.may_have(key)
-                    && (progress.parked.contains_key(&key) || advanced.parked.contains_key(&key))
-                {
-                    last_parked = Some(key);
-                    advanced.behind += 1;
-                } else if let Some(is_head) = queues.push_to(hint, key, offset, most) {
-                    opened.push(offset);
-                    if is_head {
-                        heads.push(offset);
-                    }
-                } else {
-                    sieve.add(key);
-                    advanced.parked.insert(key, offset);
-                    advanced.behind += 1;
-                }
+        (keys, unread) = unread.split_at(scanned.count_ones() as usize);
+        let low = scanned.trailing_zeros();
+        // A hot key that is parked drops out here, with no branch to mispredict.
+        let wanted = last_parked.map_or(scanned >> low, |parked| {
+            (keys.iter().rev()).fold(0, |bits, &key| bits << 1 | u64::from(key != parked))
+        });
+        // Each lookup tends to miss the cache, and in a loop of their own the misses overlap.
+        for at in set_bits(wanted) {
+            hints[at] = queues.find(keys[at]);
+        }
+        let (first, mut queued, mut leading) = (index * 64 + u64::from(low), 0, 0);
+        for at in set_bits(wanted) {
+            let (key, offset) = (keys[at], first + at as u64);
+            if sieve.may_have(key)
+                && (progress.parked.contains_key(&key) || advanced.parked.contains_key(&key))
+            {
+                last_parked = Some(key);
+            } else if let Some(is_head) = queues.push_to(hints[at], key, offset, most) {
+                queued |= 1 << at;
+                leading |= u64::from(is_head) << at;
+            } else {
+                sieve.add(key);
+                advanced.parked.insert(key, offset);
             }
         }
+        advanced.behind += u64::from((scanned ^ queued << low).count_ones());
+        opened.push(index, queued << low);
+        heads.push(index, leading << low);
     }
     (opened.finish(), heads.finish())
 }

@@ -9,6 +9,7 @@
 //! ```
 
 use std::iter::from_fn;
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 /// Consecutive offsets or tags.
@@ -140,7 +141,17 @@ impl Span {
     }
 }
 
-/// Collects rising numbers, one at a time.
+/// The places of the bits that are set, lowest first.
+#[inline(always)]
+pub(super) fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    from_fn(move || {
+        let lowest = NonZeroU64::new(bits)?.trailing_zeros();
+        bits &= bits - 1;
+        Some(lowest as usize)
+    })
+}
+
+/// Collects rising numbers, some bits of a word at a time.
 #[derive(Default)]
 pub(super) struct Gathered {
     spans: Vec<Span>,
@@ -150,12 +161,12 @@ pub(super) struct Gathered {
 
 impl Gathered {
     #[inline(always)]
-    pub fn push(&mut self, number: u64) {
-        if number / 64 != self.index {
+    pub fn push(&mut self, index: u64, bits: u64) {
+        if index != self.index {
             self.flush();
-            self.index = number / 64;
+            self.index = index;
         }
-        self.bits |= 1 << (number % 64);
+        self.bits |= bits;
     }
 
     fn flush(&mut self) {
@@ -239,7 +250,9 @@ mod tests {
             let gaps = random.u32(..[3, 30, 100][random.clone().usize(..3)]);
             let numbers = Vec::from_iter((0..400).filter(|_| random.u32(..100) >= gaps));
             let mut gathered = Gathered::default();
-            numbers.iter().for_each(|&number| gathered.push(number));
+            numbers
+                .iter()
+                .for_each(|&number| gathered.push(number / 64, 1 << (number % 64)));
             let spans = gathered.finish();
             let packed = pack(spans.iter().copied());
             assert!(unpack_spans(&packed).eq(spans.iter().copied()));

@@ -18,7 +18,7 @@ use crate::calls::Call;
 use crate::{Node, deadline};
 
 /// A scan stops after this much, so that it holds up no worker for long.
-const SCAN_BYTES: usize = 4 << 20;
+const SCAN_BYTES: usize = 8 << 20;
 const PAUSE: Duration = Duration::from_millis(100);
 
 fn log_scanned(node: &Node, scan: &Scan) -> Result<LogNumber, Error> {
@@ -97,7 +97,7 @@ async fn read_ahead(mut reader: Reader, run: Run) {
     let (mut at, mut bytes) = (run.start, 0);
     // Its last read is as long as the others. The scan that wants these records meets any error itself.
     while at < run.end
-        && bytes < 2 * SCAN_BYTES
+        && bytes < SCAN_BYTES
         && let Ok(Found::Frame(frame)) = reader.find(&(at..at + (run.end - run.start))).await
     {
         frame.key_hashes(&frame.offsets);
