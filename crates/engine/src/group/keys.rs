@@ -1,6 +1,7 @@
 //! The open records of a keyed lane, queued by key. Only the head of a queue may be leased.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
@@ -155,6 +156,16 @@ impl Keys {
                 _ => self.enter(slot),
             }
         }
+    }
+
+    /// Brings the buckets where some keys' probes start into the processor's cache. Lookups mispredict
+    /// too often for their misses to overlap well. Only speed depends on naming the right buckets.
+    #[inline(always)]
+    pub fn prefetch(&self, keys: impl Iterator<Item = u64>) {
+        let mask = self.slots.num_buckets() - 1;
+        let homes = keys.map(|key| self.hasher.hash_one(key) as usize & mask);
+        let slots = homes.filter_map(|home| self.slots.get_bucket(home));
+        black_box(slots.fold(0, |all, slot| all | slot));
     }
 
     /// Looks a key up ahead of [`Keys::push_to`].

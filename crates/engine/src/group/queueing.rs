@@ -58,8 +58,10 @@ pub(super) fn queue_by_key(
         let low = scanned.trailing_zeros();
         // A hot key that is parked drops out here, with no branch to mispredict.
         let wanted = last_parked.map_or(scanned >> low, |parked| {
-            (keys.iter().rev()).fold(0, |bits, &key| bits << 1 | u64::from(key != parked))
+            let keys = keys.iter().enumerate();
+            keys.fold(0, |bits, (at, &key)| bits | u64::from(key != parked) << at)
         });
+        queues.prefetch(set_bits(wanted).map(|at| keys[at]));
         // Each lookup tends to miss the cache, and in a loop of their own the misses overlap.
         for at in set_bits(wanted) {
             hints[at] = queues.find(keys[at]);
