@@ -146,8 +146,10 @@ impl Node {
                 Err(error) if error.reason() == ErrorReason::OffsetOutOfRange => return Err(error),
                 // The leader's copy may be sound.
                 Err(_) => break,
-                Ok(()) if left.is_spent() => break,
-                Ok(()) => {}
+                Ok(_) if !left.is_spent() => {}
+                // Of several partitions, another has the next turn.
+                Ok(_) if cursors.len() > 1 => break,
+                Ok(read_to) => partition.read_early(read_to, budget),
             }
         }
         if batches.is_empty() && !is_all_here && cursors.len() > 1 {

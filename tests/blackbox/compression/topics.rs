@@ -155,6 +155,50 @@ fn duplicates_are_left_out_of_a_compressed_batch_also_after_a_restart() {
 }
 
 #[tokio::test]
+async fn records_read_early_suit_any_next_fetch_and_do_not_outlive_a_trim() {
+    let cluster = Cluster::start(1);
+    let stub = RecordServiceClient::connect(cluster.node(1).url());
+    let mut stub = stub.await.unwrap();
+    for topic in ["none", "lz4"] {
+        let create = format!("topic create {topic} -p 1 --compression {topic}");
+        cluster.cli(&create).ok();
+        for step in 0..30 {
+            let mut request = request(step * 3_000..(step + 1) * 3_000, step as u64 + 1);
+            request.topic = topic.into();
+            stub.produce(request).await.unwrap();
+        }
+        let fetch = |offset, max_records| FetchRequest {
+            topic: topic.into(),
+            cursors: vec![Cursor {
+                partition: 0,
+                offset,
+            }],
+            max_records,
+            ..Default::default()
+        };
+        let mut offset = 0;
+        for max_records in [0, 0, 1, 5_000, 0] {
+            let reply = stub.fetch(fetch(offset, max_records)).await.unwrap();
+            let batches = reply.into_inner().batches;
+            assert!(!batches.is_empty());
+            for stored in batches {
+                assert_eq!(stored.base_offset, offset);
+                for record in Batch::from_reply(stored.batch).records() {
+                    assert_eq!(record.value(), line(offset as usize).as_bytes());
+                    offset += 1;
+                }
+            }
+        }
+        let trim = format!("--yes topic trim {topic} --before {}", offset + 1);
+        cluster.cli(&trim).ok();
+        let refusal = stub.fetch(fetch(offset, 0)).await.unwrap_err();
+        assert_eq!(refusal.code(), tonic::Code::OutOfRange);
+        let rest = cluster.cli(&format!("consume {topic} --until end")).ok();
+        assert!(rest == lines(offset as usize + 1..90_000));
+    }
+}
+
+#[tokio::test]
 async fn fetches_keep_their_limits_and_a_retry_is_recognised_after_an_alter() {
     let cluster = Cluster::start(1);
     cluster.cli("topic create t -p 1 --compression zstd").ok();

@@ -5,6 +5,7 @@ mod control;
 mod ids;
 mod pack;
 mod read;
+mod remainders;
 mod unpack;
 
 use std::sync::{Arc, Weak};
@@ -23,7 +24,8 @@ use stratalog_engine::stored::{Bounds, PartitionCommand};
 use stratalog_raft::{Body, Command, Leadership, LogNumber, Machine, Offset, Proposal, Records};
 use tokio::sync::{Notify, watch};
 
-pub(crate) use read::{Budget, Remainders};
+pub(crate) use read::Budget;
+pub(crate) use remainders::Remainders;
 
 use self::ids::IdIndex;
 use crate::machines::Hosted;

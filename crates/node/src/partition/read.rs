@@ -1,18 +1,19 @@
 //! Reading committed records from this node's replicas.
 
-use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
-use parking_lot::Mutex;
 use stratalog_api::v1::{Cursor, StoredBatch};
 use stratalog_api::{Batch, Error, limits};
-use stratalog_raft::{LogNumber, Offset};
+use stratalog_raft::Offset;
 use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
+use super::remainders::Runs;
 use super::unpack::Run;
 use crate::Node;
 use crate::calls::Call;
@@ -22,8 +23,6 @@ use crate::wire::{Batches, Read};
 const DEFAULT_BYTES: usize = 1 << 20;
 /// At most what surrounds a batch in a reply.
 const BATCH_OVERHEAD: usize = 40;
-const REMAINDER_BYTES: usize = 64 << 20;
-const REMAINDERS: usize = 64;
 
 /// What one reply may still take.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +76,10 @@ impl Budget {
 }
 
 impl Run {
+    fn end_offset(&self) -> u64 {
+        self.base_offset + u64::from(self.batch.count())
+    }
+
     /// What is left after `front`.
     fn after(&self, front: &Batch) -> Run {
         let bytes = self.batch.bytes().slice(front.bytes().len()..);
@@ -88,55 +91,25 @@ impl Run {
     }
 }
 
-/// The unread ends of frames that readers stopped in. Without them, reading a large frame in
-/// small steps would verify, decode and walk all of it at every step.
-#[derive(Default)]
-pub(crate) struct Remainders(Mutex<VecDeque<(LogNumber, Run, usize)>>);
-
-impl Remainders {
-    /// The run that starts at `offset`, and the size of the frame that it holds in memory.
-    fn take(&self, log: LogNumber, offset: u64) -> Option<(Run, usize)> {
-        let mut kept = self.0.lock();
-        let at = kept
-            .iter()
-            .position(|(of, run, _)| (*of, run.base_offset) == (log, offset))?;
-        kept.remove(at).map(|(_, run, weight)| (run, weight))
-    }
-
-    fn keep(&self, log: LogNumber, run: Run, weight: usize) {
-        let mut kept = self.0.lock();
-        kept.push_back((log, run, weight));
-        while kept.len() > REMAINDERS
-            || kept.iter().map(|kept| kept.2).sum::<usize>() > REMAINDER_BYTES
-        {
-            kept.pop_front();
-        }
-    }
-
-    /// Lets go of the frames, whose segments may have been deleted.
-    pub fn clear(&self) {
-        self.0.lock().clear();
-    }
-}
-
 impl Partition {
     /// Adds to `batches` the records from `from` that this replica has, as far as `budget` goes.
+    /// Returns how far it has read, which may be further.
     pub async fn read(
         &self,
         mut from: u64,
         budget: &mut Budget,
         batches: &mut Vec<StoredBatch>,
-    ) -> Result<(), Error> {
+    ) -> Result<u64, Error> {
         let bounds = self.bounds();
         if from < bounds.start {
             bounds.check(self.partition, from)?;
         }
         while from < bounds.end && !budget.is_spent() {
-            let runs = match self.node.remainders.take(self.log, from) {
-                Some(remainder) => vec![remainder],
-                None => self.runs(from, budget).await?,
+            let runs = match self.node.remainders.take((self.log, from)).await {
+                Some(runs) => runs,
+                None => self.runs(from..bounds.end, budget).await?,
             };
-            if (runs.first()).is_none_or(|(run, _)| run.base_offset >= bounds.end) {
+            let Some((last, _)) = runs.last() else {
                 // A salvage gave up the last records. An empty batch takes the reader past them.
                 batches.push(StoredBatch {
                     partition: self.partition,
@@ -144,20 +117,19 @@ impl Partition {
                     ..StoredBatch::default()
                 });
                 budget.bytes = budget.bytes.saturating_sub(BATCH_OVERHEAD);
-                break;
-            }
-            for (run, weight) in runs
-                .into_iter()
-                .take_while(|(run, _)| run.base_offset < bounds.end)
-            {
-                let Some(batch) = budget.take(&run.batch) else {
-                    self.node.remainders.keep(self.log, run, weight);
-                    break;
+                return Ok(bounds.end);
+            };
+            from = last.end_offset();
+            let mut unread = Runs::new();
+            for (run, weight) in runs {
+                let taken = (!budget.is_spent()).then(|| budget.take(&run.batch));
+                let Some(batch) = taken.flatten() else {
+                    unread.push((run, weight));
+                    continue;
                 };
                 let rest = run.after(&batch);
-                from = rest.base_offset;
                 if !rest.batch.is_empty() {
-                    self.node.remainders.keep(self.log, rest, weight);
+                    unread.push((rest, weight));
                 }
                 batches.push(StoredBatch {
                     partition: self.partition,
@@ -168,16 +140,27 @@ impl Partition {
                 if self.is_crowded() {
                     budget.bytes = 0;
                 }
-                if budget.is_spent() {
-                    break;
-                }
             }
+            self.node.remainders.keep(self.log, unread);
         }
-        Ok(())
+        Ok(from)
     }
 
-    /// Runs, the first of which starts at `from` or after a gap.
-    async fn runs(&self, from: u64, budget: &Budget) -> Result<Vec<(Run, usize)>, Error> {
+    /// Reads on from `from`, while a reply of `budget` travels and the next is asked for.
+    pub fn read_early(self: Arc<Self>, from: u64, budget: Budget) {
+        let (end, node) = (self.bounds().end, self.node.clone());
+        let is_bulk = budget.bytes >= DEFAULT_BYTES && budget.records == u32::MAX;
+        if is_bulk && from < end && !self.is_crowded() {
+            // The read that wants these records meets any error itself.
+            node.remainders.start_early((self.log, from), async move {
+                self.runs(from..end, &budget).await.unwrap_or_default()
+            });
+        }
+    }
+
+    /// Runs of the committed offsets `wanted`. The first starts at its start, or after a gap.
+    async fn runs(&self, wanted: Range<u64>, budget: &Budget) -> Result<Runs, Error> {
+        let from = wanted.start;
         // Few records may be few bytes: look at little first, so as not to verify what is not sent.
         let bytes = budget
             .bytes
@@ -204,7 +187,7 @@ impl Partition {
             }
             (run, weight)
         });
-        Ok(runs.collect())
+        Ok((runs.take_while(|(run, _)| run.base_offset < wanted.end)).collect())
     }
 
     /// On the leader: resolves when there is a record at `offset`, and fails if leadership ends.
