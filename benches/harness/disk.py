@@ -1,4 +1,4 @@
-"""What the disk under the brokers can do by itself, which caps every system that syncs."""
+"""What the disk under the brokers does for a plain program that syncs."""
 
 import os
 import random
