@@ -250,6 +250,7 @@ impl Keys {
         let halves = words.flat_map(|(index, bits)| {
             [0, PAGE].map(|shift| (index * 64 + u64::from(shift), (bits >> shift) as u32))
         });
+        let halves = halves.filter(|&(_, bits)| bits != 0);
         // Each page tends to miss the cache, and in a loop of their own the misses overlap.
         let touched = halves.filter_map(|(first, bits)| {
             let page = *self.page_of.get(&first)?;
