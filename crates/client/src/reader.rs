@@ -13,6 +13,7 @@ use std::vec;
 
 use futures_util::Stream;
 use stratalog_api::limits::REPLY_BYTES;
+use stratalog_api::v1::position::At;
 use stratalog_api::v1::record_service_client::RecordServiceClient;
 use stratalog_api::v1::{self, Cursor};
 use stratalog_api::{Batch, Error, RecordView};
@@ -35,7 +36,8 @@ const FETCHERS_PER_LEADER: usize = 2;
 pub struct ReadOptions {
     /// Empty means all of them. Without `until`, that includes those added later.
     pub partitions: Vec<u32>,
-    /// Where to start in each partition.
+    /// Where to start in each partition. If retention deletes that record before the first read,
+    /// the reader starts at the next that is left. From an offset or from the end, it fails.
     pub from: v1::Position,
     /// Exact places to start, such as an earlier [`Reader::cursors`]. They replace `from`, and a
     /// partition that has none is read from its start, since it was added later.
@@ -103,12 +105,14 @@ impl Client {
             true => options.from,
             false => v1::Position::default(),
         };
+        let is_exact =
+            !options.cursors.is_empty() || matches!(from.at, Some(At::Offset(_) | At::FromEnd(0)));
         let mut offsets = by_partition(self.locate(topic, &options.partitions, from).await?);
         offsets.extend(by_partition(options.cursors));
         let ends = match options.until.map(|until| (until, until.at)) {
             None => BTreeMap::new(),
             // An offset that is not there yet is waited for.
-            Some((_, Some(v1::position::At::Offset(end)))) => {
+            Some((_, Some(At::Offset(end)))) => {
                 offsets.keys().map(|&partition| (partition, end)).collect()
             }
             Some((until, _)) => {
@@ -126,6 +130,7 @@ impl Client {
                 bytes => bytes,
             },
             ends: Arc::new(ends),
+            start_may_move: !is_exact,
             replies: sender,
         };
         let mut fetchers = JoinSet::new();
@@ -154,6 +159,8 @@ struct Plan {
     topic: String,
     max_bytes: u32,
     ends: Arc<BTreeMap<u32, u64>>,
+    /// Whether records that are deleted before the first reply are passed over.
+    start_may_move: bool,
     replies: mpsc::Sender<Result<Vec<Fetched>, Error>>,
 }
 
@@ -172,7 +179,9 @@ impl Plan {
         }
     }
 
-    async fn follow_added_partitions(self, mut known: usize) {
+    async fn follow_added_partitions(mut self, mut known: usize) {
+        // All their records are newer than the reader, so a missing one is a gap.
+        self.start_may_move = false;
         let mut fetchers = JoinSet::new();
         loop {
             sleep(LAYOUT_INTERVAL).await;
@@ -192,6 +201,7 @@ async fn fetch(plan: Plan, leader: Option<u32>, cursors: Vec<Cursor>) {
         topic,
         max_bytes,
         ends,
+        mut start_may_move,
         replies,
     } = plan;
     let mut request = v1::FetchRequest {
@@ -216,7 +226,17 @@ async fn fetch(plan: Plan, leader: Option<u32>, cursors: Vec<Cursor>) {
             return;
         }
         let call = stub_call!(RecordServiceClient, fetch, request);
-        let reply = client.call_near(leader, WAIT, call).await.map(|reply| {
+        let reply = client.call_near(leader, WAIT, call).await;
+        if start_may_move
+            && let Some(start) = reply.as_ref().err().and_then(Error::nearest)
+            && let Some(overtaken) = (request.cursors.iter_mut())
+                .find(|cursor| cursor.partition == start.partition && cursor.offset < start.offset)
+        {
+            *overtaken = start;
+            continue;
+        }
+        start_may_move = false;
+        let reply = reply.map(|reply| {
             request.cursors = reply.next;
             let batches = reply.batches.into_iter().map(Fetched::from);
             batches.filter_map(cut_at_end).collect()

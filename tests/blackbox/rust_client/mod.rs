@@ -3,6 +3,7 @@
 mod connecting;
 mod groups;
 mod producing;
+mod reading;
 
 use std::collections::BTreeMap;
 
