@@ -13,6 +13,7 @@ from .install import BINARY, WORK
 from .report import Report
 from .runner import Product, Runner
 from .scenario import FULL_SECONDS
+from .systems.iggy import Iggy, SyncingIggy
 from .systems.kafka import Kafka
 from .systems.nats import Nats, SyncingNats
 from .systems.rabbitmq import RabbitMq
@@ -26,6 +27,7 @@ PEERS: dict[str, Product] = {
     "nats-sync": SyncingNats,
     "rabbitmq": RabbitMq,
 }
+IGGY = {"iggy": Iggy, "iggy-sync": SyncingIggy}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -37,10 +39,12 @@ def parser() -> argparse.ArgumentParser:
         default=["*"],
         help=f"suites ({', '.join(SUITES)}), workloads, or patterns such as '*-1-node'",
     )
-    add("--system", action="append", choices=["stratalog", *PEERS], help="only these; repeatable")
+    systems = ["stratalog", *PEERS, *IGGY]
+    add("--system", action="append", choices=systems, help="only these; repeatable")
     add("--repeats", type=int, default=5, help="runs of each workload; 0 only shows the report")
     add("--seconds", type=float, default=FULL_SECONDS, help="length of a run; data scales with it")
     add("--stratalog", type=Path, default=BINARY, help="the binary")
+    add("--iggy", type=Path, help="a built iggy-server 0.8.0; without it, Iggy is left out")
     add("--report", type=Path, default=WORK / "report.json", help="the report to merge into")
     add("--write-docs", action="store_true", help="put the tables and charts into docs/")
     add("--list", action="store_true", help="name the workloads and their systems, and stop")
@@ -57,12 +61,18 @@ def main() -> int:
     for pattern in arguments.workloads:
         if not any(fnmatch(name, pattern) for _, names in named for name in names):
             parser().error(f"no workload matches '{pattern}'; see --list")
+    ours: Product = partial(Stratalog, arguments.stratalog.resolve())
+    products = {"stratalog": ours, **PEERS}
+    if arguments.iggy:
+        products |= {name: partial(kind, arguments.iggy.resolve()) for name, kind in IGGY.items()}
+    elif IGGY.keys() & (arguments.system or []):
+        parser().error("Iggy needs --iggy, the path of its server")
     chosen = [
         (scenario, system)
         for scenario, names in named
         if any(fnmatch(name, pattern) for name in names for pattern in arguments.workloads)
         for system in scenario.systems
-        if not arguments.system or system in arguments.system
+        if system in (arguments.system or products)
     ]
     if arguments.list:
         listed = (f"{row.workload} {system}" for s, system in chosen for row in s.rows)
@@ -70,8 +80,6 @@ def main() -> int:
         return 0
 
     report = Report(arguments.report)
-    ours: Product = partial(Stratalog, arguments.stratalog.resolve())
-    products = {"stratalog": ours, **PEERS}
     runner = Runner(products, report, arguments.repeats, arguments.seconds)
     if arguments.repeats > 0:
         # As an exception, so that the brokers are stopped on the way out.

@@ -81,7 +81,7 @@ def librdkafka_driver() -> Path:
 
 @cache
 def go_programs() -> Path:
-    """Holds `nats-server`, and `driver`, which drives NATS, RabbitMQ and Stratalog's stubs."""
+    """Holds `nats-server`, and `driver`, for NATS, RabbitMQ, Iggy and Stratalog's stubs."""
     source, home = DRIVERS / "go", PEERS / "go"
     stubs = [*MAKE, "go-stubs", f"GO_MODULE={source}"]
     build = ["go", "-C", str(source), "build", "-buildvcs=false", "-o", f"{home}/", ".", "tool"]

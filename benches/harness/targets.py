@@ -7,10 +7,11 @@ from .report import Entry, Report
 from .scenario import CPU, OURS, RATE, STRATALOG
 from .tables import markdown, number
 from .workloads import SUITES
-from .workloads.streams import PLAIN_PRODUCE, SYNCING
+from .workloads.streams import IGGY, PLAIN_PRODUCE, SYNCING
 
 KAFKA = ("kafka",)
 QUEUES = ("kafka", "nats", "rabbitmq")
+EVERY_SYNCING = (*SYNCING, "iggy-sync")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Target:
     def line(self, report: Report) -> list[str]:
         unit, is_rate = "×" if self.rivals else "", self.metric == RATE
         ours = report.by_system(self.workload, self.metric).get(STRATALOG)
-        best = self._best_rival(report)
+        rivals = self._measured_rivals(report)
+        best = (max if is_rate else min)(rivals, key=lambda entry: entry.value, default=None)
         reached, holds = "", "not measured"
         if ours and (best or not self.rivals):
             ratio = ours.value / (best.value if best else 1)
@@ -37,32 +39,31 @@ class Target:
         if self.rivals == OURS:
             against = f"`{self.theirs}`"
         elif best and len(self.rivals) > 1:
-            against = f"{best.system}, the best of {len(self.rivals)}"
+            against = f"{best.system}, the best of {len(rivals)}"
         else:
             against = ", ".join(self.rivals)
         bound = f"{'≥' if is_rate else '≤'} {number(self.bound)}{unit}"
         figure = "rate" if is_rate else self.metric.replace("_", " ")
         return [f"`{self.workload}`", figure, against, bound, reached, holds]
 
-    def _best_rival(self, report: Report) -> Entry | None:
-        """None unless every rival has been measured."""
+    def _measured_rivals(self, report: Report) -> list[Entry]:
+        """Empty if one is missing, other than Iggy, which is optional."""
         entries = report.by_system(self.theirs or self.workload, self.metric)
-        if not self.rivals or not entries.keys() >= set(self.rivals):
-            return None
-        best = max if self.metric == RATE else min
-        return best((entries[rival] for rival in self.rivals), key=lambda entry: entry.value)
+        if set(self.rivals) - entries.keys() - set(IGGY):
+            return []
+        return [entries[rival] for rival in self.rivals if rival in entries]
 
 
 def _targets() -> Iterator[Target]:
     sizes, counts = ("100B", "1KiB"), ("1-node", "3-nodes")
     for size, over_syncing in zip(sizes, (3, 2), strict=True):
         yield Target(f"produce-{size}-1-node", 2)
-        yield Target(f"produce-{size}-1-node", over_syncing, SYNCING)
+        yield Target(f"produce-{size}-1-node", over_syncing, EVERY_SYNCING)
     yield from (Target(f"produce-{size}-3-nodes", 2) for size in sizes)
     for action in ("produce", "consume"):
         yield from (Target(f"{action}-{size}-1000-partitions", 2) for size in sizes)
     yield from (Target(f"consume-{size}-{nodes}", 2) for nodes in counts for size in sizes)
-    yield Target("consume-100B-1-node", 1, ("iggy",))
+    yield Target("consume-100B-1-node", 1, IGGY)
     stream = "go-stub-one-record-stream"
     yield Target("go-stub-one-record-unary", 1, ("rabbitmq",), theirs=stream)
     yield Target(stream, 3, ("rabbitmq",))
@@ -72,7 +73,8 @@ def _targets() -> Iterator[Target]:
     for mode in ("shared", "keyed"):
         yield from (Target(f"{mode}-{n}", 5, QUEUES, theirs=f"shared-{n}") for n in counts)
     for nodes in counts:
-        yield from (Target(f"one-write-{nodes}", 1, SYNCING, p) for p in ("p50_us", "p99_us"))
+        for percentile in ("p50_us", "p99_us"):
+            yield Target(f"one-write-{nodes}", 1, EVERY_SYNCING, percentile)
     yield Target("end-to-end-3-nodes", 1 / 2, metric="p99_us")
     held = "delay-level", "delay-timer", "transactional"
     for workload in (*held, "ack-and-produce", "ack-and-produce-pipelined"):

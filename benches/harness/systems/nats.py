@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from .. import install
 from ..processes import LOOPBACK, Server, free_ports
-from .queues import QueueCluster
+from .go_driven import GoDrivenCluster
 
 
-class Nats(QueueCluster):
+class Nats(GoDrivenCluster):
     product = protocol = "nats"
     storage: ClassVar[dict[str, str]] = {}
 

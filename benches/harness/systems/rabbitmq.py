@@ -5,10 +5,10 @@ import os
 from .. import install
 from ..processes import LOOPBACK, Server, free_ports
 from .cluster import Shape
-from .queues import QueueCluster
+from .go_driven import GoDrivenCluster
 
 
-class RabbitMq(QueueCluster):
+class RabbitMq(GoDrivenCluster):
     product = protocol = "rabbitmq"
 
     def __init__(self, shape: Shape) -> None:

@@ -30,7 +30,9 @@ from ..systems.cluster import Options, Result, Shape
 DEFAULTS = ("stratalog", "kafka")
 LOGS = (*DEFAULTS, "kafka-sync")
 SYNCING = ("kafka-sync", "nats-sync", "rabbitmq")
-EVERY_WRITER = (*DEFAULTS, *SYNCING)
+# Iggy has no replication.
+IGGY = ("iggy", "iggy-sync")
+EVERY_WRITER = {1: (*DEFAULTS, *SYNCING, *IGGY), 3: (*DEFAULTS, *SYNCING)}
 SIZES = {"100B": 100, "1KiB": 1024}
 FEW_PARTITIONS = 6
 MANY_PARTITIONS = 1000
@@ -157,7 +159,7 @@ def _scenarios() -> Iterator[Scenario]:
             # librdkafka sends a request for each partition, and is far behind on many.
             rows = Row(f"produce-{name}", only_first_client=wide), Row(f"consume-{name}")
             repeats = partial(throughput, name, size, wide)
-            systems = DEFAULTS if wide else EVERY_WRITER if nodes == 1 else LOGS
+            systems = DEFAULTS if wide else EVERY_WRITER[1] if nodes == 1 else LOGS
             yield Scenario(rows, Shape(nodes), systems, repeats, stage=2 if wide else 0)
     for nodes in (1, 3):
         row = Row(f"sustained-1KiB-{node_count(nodes)}", only_first_client=True)
@@ -165,7 +167,7 @@ def _scenarios() -> Iterator[Scenario]:
     for nodes in (1, 3):
         name = f"one-write-{node_count(nodes)}"
         rows = Row(name, "p50_us"), Row(name, "p99_us")
-        yield Scenario(rows, Shape(nodes), EVERY_WRITER, partial(one_write, name), stage=1)
+        yield Scenario(rows, Shape(nodes), EVERY_WRITER[nodes], partial(one_write, name), stage=1)
     rows = Row(END_TO_END, "p99_us"), Row(END_TO_END, "p50_us")
     yield Scenario(rows, Shape(3), DEFAULTS, end_to_end, stage=1)
     rows = Row("start", "seconds"), Row("idle", "resident_mib")

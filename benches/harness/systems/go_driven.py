@@ -8,8 +8,8 @@ from ..processes import run
 from .cluster import Cluster, Options, Result, flags
 
 
-class QueueCluster(Cluster):
-    clients = ("go",)
+class GoDrivenCluster(Cluster):
+    clients: ClassVar[tuple[str, ...]] = ("go",)
     protocol: ClassVar[str]
 
     def await_nodes(self) -> None:
@@ -18,10 +18,10 @@ class QueueCluster(Cluster):
         self.delete_topic("probe")
 
     def create_topic(self, topic: str, partitions: int, system: str, compression: str = "") -> None:
-        self.drive("go", "create-topic", {"topic": topic, "replicas": self.shape.nodes})
+        self.drive(self.clients[0], "create-topic", {"topic": topic, "replicas": self.shape.nodes})
 
     def delete_topic(self, topic: str) -> None:
-        self.drive("go", "delete-topic", {"topic": topic})
+        self.drive(self.clients[0], "delete-topic", {"topic": topic})
 
     def drive(self, client: str, action: str, options: Options) -> Result:
         job = [self.protocol, action, f"--server={self.addresses}", *flags(options)]
