@@ -7,6 +7,9 @@ from ..processes import LOOPBACK, Failure, Server, free_ports
 from .cluster import Options, Result, Shape
 from .go_driven import GoDrivenCluster
 
+# It reads fastest at this size, of five from 128 KiB to 3 MiB.
+REPLY_BYTES = 512 << 10
+
 
 class Iggy(GoDrivenCluster):
     product = protocol = "iggy"
@@ -39,10 +42,10 @@ class Iggy(GoDrivenCluster):
 
     def drive(self, client: str, action: str, options: Options) -> Result:
         partitions, connections = self._partitions[str(options["topic"])], int(client.split()[0])
+        layout = {"partitions": partitions, "connections": connections}
         if action == "consume":
             # A member without a partition would only poll in vain.
-            connections = min(connections, partitions)
-        layout = {"partitions": partitions, "connections": connections}
+            layout |= {"connections": min(connections, partitions), "batch_bytes": REPLY_BYTES}
         return super().drive(client, action, {**options, **layout})
 
 
