@@ -48,7 +48,8 @@ impl<'a> RecordView<'a> {
     /// The key. No key and an empty key differ.
     #[inline]
     pub fn key(&self) -> Option<&'a [u8]> {
-        last(self.fields, wire::KEY).map(|field| field.bytes)
+        let any_key = || last(self.fields, wire::KEY).map(|field| field.bytes);
+        wire::usual_key(self.fields).or_else(any_key)
     }
 
     /// The value.

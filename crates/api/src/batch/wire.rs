@@ -60,6 +60,20 @@ pub fn take_record<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     take_delimited(input)
 }
 
+/// The key of a record that is a short key and then a value, as most are, with no loop over fields.
+#[inline(always)]
+pub fn usual_key(mut fields: &[u8]) -> Option<&[u8]> {
+    let &[tag, length] = take_bytes(&mut fields, 2)? else {
+        return None;
+    };
+    if u32::from(tag) != KEY || length >= 0x80 {
+        return None;
+    }
+    let key = take_bytes(&mut fields, length.into())?;
+    let is_value = u32::from(take_byte(&mut fields)?) == VALUE;
+    (is_value && take_varint32(&mut fields)? as usize == fields.len()).then_some(key)
+}
+
 #[inline(always)]
 fn take_delimited<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = take_varint32(input)?;

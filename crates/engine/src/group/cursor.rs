@@ -15,7 +15,7 @@ use super::numbers::{ALL, Run, one, pack, push_run};
 use super::queueing::queue_by_key;
 use super::spans::push_span;
 use super::{Extent, Group, LaneId, Source};
-use crate::stored::{DeadLetterSelector, LaneAdvanced, LeaseEnd, Scan, Scanned};
+use crate::stored::{DeadLetterSelector, LaneAdvanced, LeaseEnd, Scan, Scanned, ScannedRun};
 
 /// The most open records of one key.
 const KEY_QUEUE: u64 = 1_024;
@@ -50,6 +50,13 @@ impl ScanTicket {
     /// The offsets whose keys the lane is likely to want after those of `answer`.
     pub fn following(&self, answer: &Scanned) -> Option<Run> {
         Some(answer.to..self.ahead_end).filter(|run| run.start > self.from && !run.is_empty())
+    }
+}
+
+impl ScannedRun {
+    /// The offsets of its records.
+    pub fn offsets(&self) -> Run {
+        self.offset..self.offset + u64::from(self.count)
     }
 }
 
@@ -375,8 +382,7 @@ impl Group {
         } else {
             let mut opened = Vec::new();
             for run in &answer.runs {
-                let run = run.offset..run.offset + u64::from(run.count);
-                push_span(&mut opened, run.into());
+                push_span(&mut opened, run.offsets().into());
             }
             (opened.clone(), opened)
         };
@@ -486,9 +492,6 @@ fn advance_of(id: LaneId, progress: &Progress) -> LaneAdvanced {
 
 /// Each record's offset and key hash.
 fn records_of(answer: &Scanned) -> impl Iterator<Item = (u64, u64)> + '_ {
-    let offsets = answer
-        .runs
-        .iter()
-        .flat_map(|run| run.offset..run.offset + u64::from(run.count));
+    let offsets = answer.runs.iter().flat_map(ScannedRun::offsets);
     offsets.zip(answer.keys.iter().copied().chain(std::iter::repeat(NO_KEY)))
 }

@@ -51,8 +51,8 @@ pub(super) fn queue_by_key(
     let (mut opened, mut heads) = (Gathered::default(), Gathered::default());
     let (mut sieve, mut last_parked) = (Sieve::of_parked(progress), None);
     let (mut hints, mut unread) = ([Hint::default(); 64], answer.keys.as_slice());
-    let runs = (answer.runs.iter()).map(|run| run.offset..run.offset + u64::from(run.count));
-    for (index, scanned) in runs.flat_map(|run| Span::from(run).words()) {
+    let runs = answer.runs.iter();
+    for (index, scanned) in runs.flat_map(|run| Span::from(run.offsets()).words()) {
         let keys;
         (keys, unread) = unread.split_at(scanned.count_ones() as usize);
         let low = scanned.trailing_zeros();

@@ -170,7 +170,7 @@ impl Group {
                     id,
                     epoch,
                     run.offset,
-                    run.offset + u64::from(run.count),
+                    run.offsets().end,
                 ));
             }
         }

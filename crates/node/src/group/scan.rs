@@ -165,6 +165,6 @@ impl Call for Scan {
 }
 
 fn continues(last: &ScannedRun, next: &ScannedRun) -> bool {
-    last.offset + u64::from(last.count) == next.offset
+    last.offsets().end == next.offset
         && (last.append_time_ms, last.ttl_ms) == (next.append_time_ms, next.ttl_ms)
 }
