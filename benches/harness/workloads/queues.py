@@ -1,14 +1,29 @@
 """Work queues: clearing a backlog with each record acknowledged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ..scenario import KEYS, OURS, Reading, Row, Scenario, Session, bulk, check, node_count, reading
+from ..scenario import (
+    KEYS,
+    OURS,
+    RATE,
+    Metrics,
+    Reading,
+    Row,
+    Scenario,
+    Session,
+    bulk,
+    check,
+    node_count,
+    reading,
+)
 from ..systems.cluster import Shape
 from .streams import FEW_PARTITIONS
 
 # As many records as each system writes or clears in a few seconds.
 BACKLOG = {"stratalog": 3_000_000, "kafka": 1_500_000, "nats": 300_000, "rabbitmq": 120_000}
+# A pass with a stuck key takes a fifth of a second, and varies by as much as the key costs.
+PASSES = 15
 
 
 def backlog(workload: str, mode: str, session: Session) -> Iterator[Reading]:
@@ -39,16 +54,21 @@ def workers(session: Session) -> Iterator[Reading]:
 
 def stuck_key(session: Session) -> Iterator[Reading]:
     """The rate of the other keys, without and with a million records that wait behind a failure."""
+
+    def clear(**stuck: int) -> Metrics:
+        with session.topic(partitions=1) as topic:
+            options = bulk(topic, 100, session.scaled(2_000_000), keys=KEYS, **stuck)
+            written = session.drive("produce", options)
+            read, metrics = session.rate("", "consume", reading(topic, written, mode="keyed"))
+            check(read, written)
+        return metrics
+
+    def middle(passes: Sequence[Metrics]) -> Metrics:
+        return sorted(passes, key=lambda metrics: metrics[RATE])[len(passes) // 2]
+
     while True:
-        figures = {}
-        for workload, stuck in (("no-stuck-key", {}), ("stuck-key", {"stuck_every": 2})):
-            with session.topic(partitions=1) as topic:
-                options = bulk(topic, 100, session.scaled(2_000_000), keys=KEYS, **stuck)
-                written = session.drive("produce", options)
-                options = reading(topic, written, mode="keyed")
-                read, figures[workload] = session.rate(workload, "consume", options)
-                check(read, written)
-        yield figures
+        free, stuck = zip(*[(clear(), clear(stuck_every=2)) for _ in range(PASSES)], strict=True)
+        yield {"no-stuck-key": middle(free), "stuck-key": middle(stuck)}
 
 
 def _scenarios() -> Iterator[Scenario]:

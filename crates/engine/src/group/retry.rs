@@ -165,13 +165,7 @@ impl Group {
         for run in &answer.runs {
             if let Some(ttl) = run.ttl_ms.into_iter().chain(of_group).min() {
                 let time = run.append_time_ms.saturating_add(ttl);
-                times.insert((
-                    time,
-                    id,
-                    epoch,
-                    run.offset,
-                    run.offsets().end,
-                ));
+                times.insert((time, id, epoch, run.offset, run.offsets().end));
             }
         }
     }

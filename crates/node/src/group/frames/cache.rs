@@ -137,6 +137,7 @@ impl FrameCache {
 #[cfg(test)]
 mod tests {
     use stratalog_api::{BatchBuilder, NewRecord};
+    use stratalog_engine::group::key_hash;
 
     use super::*;
 
@@ -165,6 +166,21 @@ mod tests {
         assert!(Arc::ptr_eq(&short, &cache.keep(1, frame(0..5, 1), 1)));
         assert_eq!(cache.keep(1, frame(0..9, 1), 1).offsets, 0..9);
         assert!(cache.get(1, 8).is_some() && cache.get(2, 8).is_none());
+    }
+
+    /// Or a group that passes a stuck key would push out the frames that it has yet to deliver.
+    #[test]
+    fn a_thinned_frame_weighs_only_the_records_that_it_has() {
+        let (cache, value) = (FrameCache::default(), vec![0; 1 << 20]);
+        let mut batch = BatchBuilder::new();
+        batch.push(&NewRecord::new(&value).key("stuck"));
+        batch.push(&NewRecord::new("small").key("other"));
+        let batch = batch.finish();
+        for offset in (0..200).step_by(2) {
+            let frame = Frame::new(offset, 0, batch.clone()).without(&[key_hash(Some(b"stuck"))]);
+            cache.keep(1, frame.into(), 1);
+        }
+        assert!(cache.get(1, 1).is_some());
     }
 
     #[test]

@@ -72,6 +72,7 @@ impl Frame {
         });
         if uncopied.start > 0 {
             kept.extend_from_slice(&self.bytes[uncopied]);
+            kept.shrink_to_fit();
             (self.bytes, self.lacking) = (kept.into(), lacking);
         }
         (self.starts, self.key_hashes) = (starts.into(), hashes.into());
@@ -107,7 +108,7 @@ impl Frame {
     }
 
     pub(super) fn weight(&self) -> usize {
-        FRAME_OVERHEAD + self.whole_bytes + INDEX_BYTES * self.count()
+        FRAME_OVERHEAD + self.bytes.len() + INDEX_BYTES * self.count()
     }
 
     /// Notes that so many groups are each going to take its records.
