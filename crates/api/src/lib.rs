@@ -12,6 +12,7 @@ mod error;
 pub mod limits;
 mod name;
 mod partitioner;
+mod position;
 mod routing;
 mod spelling;
 mod status;

@@ -105,8 +105,7 @@ impl Client {
             true => options.from,
             false => v1::Position::default(),
         };
-        let is_exact =
-            !options.cursors.is_empty() || matches!(from.at, Some(At::Offset(_) | At::FromEnd(0)));
+        let start_may_move = options.cursors.is_empty() && !from.is_exact();
         let mut offsets = by_partition(self.locate(topic, &options.partitions, from).await?);
         offsets.extend(by_partition(options.cursors));
         let ends = match options.until.map(|until| (until, until.at)) {
@@ -130,7 +129,7 @@ impl Client {
                 bytes => bytes,
             },
             ends: Arc::new(ends),
-            start_may_move: !is_exact,
+            start_may_move,
             replies: sender,
         };
         let mut fetchers = JoinSet::new();
@@ -228,11 +227,10 @@ async fn fetch(plan: Plan, leader: Option<u32>, cursors: Vec<Cursor>) {
         let call = stub_call!(RecordServiceClient, fetch, request);
         let reply = client.call_near(leader, WAIT, call).await;
         if start_may_move
-            && let Some(start) = reply.as_ref().err().and_then(Error::nearest)
-            && let Some(overtaken) = (request.cursors.iter_mut())
-                .find(|cursor| cursor.partition == start.partition && cursor.offset < start.offset)
+            && reply
+                .as_ref()
+                .is_err_and(|it| it.pass_deleted(&mut request.cursors))
         {
-            *overtaken = start;
             continue;
         }
         start_may_move = false;

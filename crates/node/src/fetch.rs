@@ -59,6 +59,8 @@ impl Node {
         let named = request.cursors.iter().map(|cursor| &cursor.partition);
         let highest = named.chain(&request.partitions).max().copied();
         let topic = self.topic_with(&request.topic, highest).await?;
+        let start_may_move =
+            request.cursors.is_empty() && !request.from.unwrap_or_default().is_exact();
         let mut cursors = match request.cursors.is_empty() {
             true => {
                 self.locate_in(&topic, &request.partitions, request.from)
@@ -68,10 +70,15 @@ impl Node {
         };
         let partitions: Vec<u32> = cursors.iter().map(|cursor| cursor.partition).collect();
         let logs = logs_of(&topic, &partitions)?;
-        let offsets = cursors.iter().map(|cursor| cursor.offset);
-        let wanted: Vec<LogCursor> = logs.into_iter().zip(offsets).collect();
         let budget = Budget::new(request.max_records, request.max_bytes);
-        let batches = self.read(&wanted, budget, until).await?;
+        let batches = loop {
+            let offsets = cursors.iter().map(|cursor| cursor.offset);
+            let wanted: Vec<LogCursor> = logs.iter().copied().zip(offsets).collect();
+            match self.read(&wanted, budget, until).await {
+                Err(error) if start_may_move && error.pass_deleted(&mut cursors) => {}
+                read => break read?,
+            }
+        };
 
         // The last batch of each partition says where it goes on. Those that were served go last.
         let last: BTreeMap<u32, &StoredBatch> = batches
