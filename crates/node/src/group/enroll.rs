@@ -180,7 +180,9 @@ impl Leader {
         let Some(id) = self.id_of(name) else {
             if topics.is_empty() {
                 self.confirmed().await?;
-                return Err(not_found(name).with_context("no topic is named"));
+                return Err(
+                    not_found(name).with_context("no topic is named to create the group with")
+                );
             }
             if let Some(settings) = new.settings.as_ref().filter(|_| is_nameless) {
                 check_may_be_nameless(settings.mode())?;

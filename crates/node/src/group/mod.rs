@@ -87,6 +87,6 @@ fn log_of(catalog: &Catalog, source: Source) -> Result<LogNumber, Error> {
 }
 
 fn not_found(group: &str) -> Error {
-    let message = format!("there is no group {group}: create it, or consume under its name");
+    let message = format!("there is no group {group}");
     Error::new(ErrorReason::GroupNotFound, message)
 }
