@@ -8,7 +8,6 @@ import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.AlterConfigOp;
 import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
-import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -26,9 +25,8 @@ final class Consumers {
 
   private final Job job;
   private final Properties properties;
+  private final Tally read = new Tally();
   private long start;
-  private long records;
-  private long checksum;
 
   private Consumers(Job job) {
     this.job = job;
@@ -41,7 +39,7 @@ final class Consumers {
     var run = new Consumers(job);
     try (var consumer = run.join()) {
       while (run.wantsMore()) {
-        run.count(consumer.poll(PATIENCE));
+        run.read.add(consumer.poll(PATIENCE));
       }
       return run.result();
     }
@@ -60,10 +58,10 @@ final class Consumers {
       consumer.subscribe(List.of(job.text("topic")));
       while (run.wantsMore()) {
         var polled = consumer.poll(PATIENCE);
-        if (run.records == 0) {
+        if (run.read.records == 0) {
           run.start = System.nanoTime();
         }
-        run.count(polled);
+        run.read.add(polled);
         polled.forEach(consumer::acknowledge);
       }
       consumer.commitSync();
@@ -84,7 +82,7 @@ final class Consumers {
       producer.partitionsFor(output);
       while (run.wantsMore()) {
         var polled = consumer.poll(PATIENCE);
-        run.count(polled);
+        run.read.add(polled);
         producer.beginTransaction();
         for (var record : polled) {
           producer.send(new ProducerRecord<>(output, record.key(), record.value()));
@@ -105,7 +103,7 @@ final class Consumers {
           @Override
           public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
             partitions.forEach(consumer::position);
-            if (records == 0) {
+            if (read.records == 0) {
               start = System.nanoTime();
             }
           }
@@ -117,20 +115,10 @@ final class Consumers {
   }
 
   private boolean wantsMore() {
-    return records < job.number("records");
-  }
-
-  private void count(ConsumerRecords<ByteBuffer, ByteBuffer> polled) {
-    if (polled.isEmpty() && polled.nextOffsets().isEmpty()) {
-      throw new IllegalStateException("nothing more came after " + records + " records");
-    }
-    for (var record : polled) {
-      checksum += Payloads.digest(record.key(), record.value());
-    }
-    records += polled.count();
+    return read.records < job.number("records");
   }
 
   private Map<String, Object> result() {
-    return Jobs.result(records, 0, System.nanoTime() - start, checksum);
+    return read.result(System.nanoTime() - start);
   }
 }

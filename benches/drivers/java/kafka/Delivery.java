@@ -30,27 +30,24 @@ final class Delivery {
       long start = System.nanoTime();
       new Thread(sending).start();
 
-      long records = 0;
-      long checksum = 0;
-      while (records < wanted) {
+      var read = new Tally();
+      while (read.records < wanted) {
         var polled = consumer.poll(Consumers.PATIENCE);
         long now = nowNanos();
-        if (polled.isEmpty()) {
-          throw new IllegalStateException("nothing more came after " + records + " records");
-        }
+        long number = read.records;
+        read.add(polled);
         for (var record : polled) {
-          checksum += Payloads.digest(record.key(), record.value());
-          if (records++ >= untimed) {
+          if (number++ >= untimed) {
             waits.recordValue(now - record.timestamp() * 1_000_000);
           }
         }
       }
       long nanos = System.nanoTime() - start;
       sending.get();
-      if (checksum != payloads.checksumOfFirst(wanted)) {
+      if (read.checksum != payloads.checksumOfFirst(wanted)) {
         throw new IllegalStateException("what was read is not what was written");
       }
-      return Driver.withWaits(Jobs.result(records, 0, nanos, checksum), waits);
+      return Driver.withWaits(read.result(nanos), waits);
     }
   }
 

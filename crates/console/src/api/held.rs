@@ -1,14 +1,36 @@
 //! Records that are held back: timers and undecided transactions.
 
+use futures_util::TryFutureExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stratalog_client::v1;
+use stratalog_client::{Error, v1};
 
 use super::{Answer, Call, word};
 
 /// A list ends with the page that takes it to this many rows, or after `PAGES`, and says so.
 const ROWS: u32 = 1000;
 const PAGES: usize = 20;
+
+/// `page` turns a page token into that page's items and the next token.
+async fn list<Item, Page>(
+    name: &str,
+    mut page: impl FnMut(String) -> Page,
+    row: impl Fn(&Item) -> Value,
+) -> Answer
+where
+    Page: Future<Output = Result<(Vec<Item>, String), Error>>,
+{
+    let (mut rows, mut token) = (Vec::new(), String::new());
+    for _ in 0..PAGES {
+        let items;
+        (items, token) = page(token).await?;
+        rows.extend(items.iter().map(&row));
+        if token.is_empty() || rows.len() >= ROWS as usize {
+            break;
+        }
+    }
+    Ok(json!({name: rows, "more": !token.is_empty()}))
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -36,16 +58,12 @@ pub(super) async fn timers(call: Call, ask: Timers) -> Answer {
             "size": timer.size_bytes,
         })
     };
-    let mut rows: Vec<Value> = Vec::new();
-    for _ in 0..PAGES {
-        let page = call.client.list_timers(request.clone()).await?;
-        rows.extend(page.timers.iter().map(row));
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() || rows.len() >= ROWS as usize {
-            break;
-        }
-    }
-    Ok(json!({"timers": rows, "more": !request.page_token.is_empty()}))
+    let page = |page_token| {
+        request.page_token = page_token;
+        let page = call.client.list_timers(request.clone());
+        page.map_ok(|page| (page.timers, page.next_page_token))
+    };
+    list("timers", page, row).await
 }
 
 pub(super) async fn cancel_timer(call: Call, ask: Timers) -> Answer {
@@ -78,16 +96,12 @@ pub(super) async fn transactions(call: Call, ask: Transactions) -> Answer {
             "stuck": open.stuck,
         })
     };
-    let mut rows: Vec<Value> = Vec::new();
-    for _ in 0..PAGES {
-        let page = call.client.list_transactions(request.clone()).await?;
-        rows.extend(page.transactions.iter().map(row));
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() || rows.len() >= ROWS as usize {
-            break;
-        }
-    }
-    Ok(json!({"transactions": rows, "more": !request.page_token.is_empty()}))
+    let page = |page_token| {
+        request.page_token = page_token;
+        let page = call.client.list_transactions(request.clone());
+        page.map_ok(|page| (page.transactions, page.next_page_token))
+    };
+    list("transactions", page, row).await
 }
 
 #[derive(Deserialize)]

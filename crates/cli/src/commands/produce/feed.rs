@@ -2,21 +2,18 @@
 //!
 //! It runs on a thread of its own, since reading blocks. It stops at the first line that is no record.
 
-use std::io::{self, BufReader};
 use std::mem;
-use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use stratalog_api::partition_for_key;
 use stratalog_client::{NewRecord, Producer, Receipt, Target};
 use tokio::sync::mpsc;
 
 use super::Address;
-use super::lines::Lines;
+use super::lines::{Sink, pour};
 use super::records::{Parsed, Records};
 use crate::record_json::Line;
 
-const READ_BYTES: usize = 256 << 10;
 /// Receipts travel in bundles. Together these bound what is held when the output is slow.
 const BUNDLE: usize = 4096;
 const BUNDLES_WAITING: usize = 512;
@@ -44,11 +41,8 @@ pub(super) fn start(
     let runtime = tokio::runtime::Handle::current();
     std::thread::spawn(move || {
         runtime.block_on(async {
-            let fed = match &records.value {
-                Some(value) => feed.line(&records, value.as_bytes()).await,
-                None => feed.standard_input(&records).await,
-            };
-            if feed.pass_on().await.is_ok()
+            let fed = pour(&records, &mut feed).await;
+            if feed.pause().await.is_ok()
                 && let Err(error) = fed
             {
                 let _ = feed.bundles.send(Err(error)).await;
@@ -69,25 +63,7 @@ struct Feed {
     bundles: mpsc::Sender<Result<Vec<Receipt>>>,
 }
 
-impl Feed {
-    async fn standard_input(&mut self, records: &Records) -> Result<()> {
-        let mut input = Lines::new(BufReader::with_capacity(READ_BYTES, io::stdin()));
-        let mut number = 1_u64;
-        while let Some(lines) =
-            (input.arrived()).with_context(|| format!("cannot read line {number}"))?
-        {
-            for line in lines {
-                (self.line(records, line).await).with_context(|| format!("line {number}"))?;
-                number += 1;
-                if self.bundle.len() == BUNDLE {
-                    self.pass_on().await?;
-                }
-            }
-            self.pass_on().await?;
-        }
-        Ok(())
-    }
-
+impl Sink for Feed {
     #[inline]
     async fn line(&mut self, records: &Records, line: &[u8]) -> Result<()> {
         let parsed = records.parse(line)?;
@@ -108,9 +84,24 @@ impl Feed {
         };
         self.bundle
             .push(self.producer.send_to(target, record).await?);
+        if self.bundle.len() == BUNDLE {
+            self.pause().await?;
+        }
         Ok(())
     }
 
+    async fn pause(&mut self) -> Result<()> {
+        if self.bundle.is_empty() {
+            return Ok(());
+        }
+        let next = Vec::with_capacity(self.bundle.len());
+        let bundle = mem::replace(&mut self.bundle, next);
+        let sent = self.bundles.send(Ok(bundle)).await;
+        sent.map_err(|_| anyhow!("an earlier record failed"))
+    }
+}
+
+impl Feed {
     /// A copy goes where its key belongs in this topic; without a key it stays with its neighbours.
     fn partition_of(&self, line: &Line<'_>, record: &NewRecord<'_>) -> Option<u32> {
         if !line.is_copy {
@@ -123,15 +114,5 @@ impl Feed {
             Some(key) => partition_for_key(key, self.partitions),
             None => origin % self.partitions,
         })
-    }
-
-    async fn pass_on(&mut self) -> Result<()> {
-        if self.bundle.is_empty() {
-            return Ok(());
-        }
-        let next = Vec::with_capacity(self.bundle.len());
-        let bundle = mem::replace(&mut self.bundle, next);
-        let sent = self.bundles.send(Ok(bundle)).await;
-        sent.map_err(|_| anyhow!("an earlier record failed"))
     }
 }

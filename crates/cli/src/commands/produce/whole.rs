@@ -1,25 +1,23 @@
 //! Sends the whole input in one request: a timer, or an atomic produce.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader};
-use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
 use stratalog_api::BatchBuilder;
 use stratalog_api::limits::REQUEST_BYTES;
 use stratalog_api::v1::Write;
 use stratalog_client::Error;
 
-use super::lines::Lines;
+use super::lines::{Sink, pour};
 use super::records::{Parsed, Records};
 use super::{Address, Sending};
 use crate::context::Context;
 use crate::output;
 
 /// The input's records, by the partition that they name.
-#[derive(Default)]
 struct Gathered {
+    address: Address,
     batches: BTreeMap<Option<u32>, BatchBuilder>,
     count: u64,
     bytes: usize,
@@ -29,8 +27,15 @@ pub(super) async fn run(address: Address, args: Sending, context: &Context) -> R
     let client = context.connect().await?;
     // A wrong name should not wait for the end of the input.
     address.producer(&client).await?;
-    let (records, to) = (args.records, address.clone());
-    let gathered = tokio::task::spawn_blocking(move || gather(&records, &to)).await?;
+    let mut gathered = Gathered {
+        address: address.clone(),
+        batches: BTreeMap::new(),
+        count: 0,
+        bytes: 0,
+    };
+    let gather = async move { pour(&args.records, &mut gathered).await.map(|()| gathered) };
+    let runtime = tokio::runtime::Handle::current();
+    let gathered = tokio::task::spawn_blocking(move || runtime.block_on(gather)).await?;
     let gathered = gathered.map_err(|error| anyhow!("{error:#}\nNothing was stored."))?;
     let write = |(partition, batch): (Option<u32>, BatchBuilder)| Write {
         partition,
@@ -72,30 +77,8 @@ fn failure(error: Error) -> anyhow::Error {
     }
 }
 
-fn gather(records: &Records, address: &Address) -> Result<Gathered> {
-    let mut gathered = Gathered::default();
-    if let Some(value) = &records.value {
-        gathered.add(records, value.as_bytes(), address)?;
-        return Ok(gathered);
-    }
-    let mut input = Lines::new(BufReader::new(io::stdin()));
-    let mut number = 1_u64;
-    while let Some(lines) = input
-        .arrived()
-        .with_context(|| format!("cannot read line {number}"))?
-    {
-        for line in lines {
-            gathered
-                .add(records, line, address)
-                .with_context(|| format!("line {number}"))?;
-            number += 1;
-        }
-    }
-    Ok(gathered)
-}
-
-impl Gathered {
-    fn add(&mut self, records: &Records, line: &[u8], address: &Address) -> Result<()> {
+impl Sink for Gathered {
+    async fn line(&mut self, records: &Records, line: &[u8]) -> Result<()> {
         let parsed = records.parse(line)?;
         let (record, own_partition) = match &parsed {
             Parsed::Nothing => return Ok(()),
@@ -114,7 +97,7 @@ impl Gathered {
             "a timer or an atomic produce holds at most {} MiB; divide the input",
             REQUEST_BYTES >> 20
         );
-        let partition = address.partition(own_partition, None);
+        let partition = self.address.partition(own_partition, None);
         self.batches.entry(partition).or_default().push(&record);
         Ok(())
     }
