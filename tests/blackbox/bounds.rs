@@ -12,12 +12,12 @@ use futures_util::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use prost::Message;
-use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit};
+use rustix::process::{Pid, Signal, kill_process};
 use stratalog_api::limits::{LIST_ITEMS, REQUEST_BYTES};
 use stratalog_api::v1::*;
 use stratalog_api::{Error, NewRecord};
 use stratalog_client::Client;
-use stratalog_tests::{Cluster, PATIENCE, connect, raw};
+use stratalog_tests::{Cluster, PATIENCE, allow_most_files, connect, raw};
 use tokio::task::JoinSet;
 use tonic::body::Body;
 use tonic::codegen::http;
@@ -46,9 +46,7 @@ struct Siege {
 
 impl Siege {
     async fn start() -> Siege {
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        setrlimit(Resource::Nofile, files).unwrap();
+        allow_most_files();
         let mut cluster = Cluster::start(1);
         cluster.cli("topic create normal --partitions 1").ok();
         cluster.cli("topic create large --partitions 1").ok();

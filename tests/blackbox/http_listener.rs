@@ -4,8 +4,7 @@ use std::io::ErrorKind;
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
-use stratalog_tests::{Cluster, Process, curl, did_not_run};
+use stratalog_tests::{Cluster, Process, allow_most_files, curl, did_not_run};
 
 const JSON: &str = "Content-Type: application/json";
 
@@ -63,9 +62,7 @@ fn other_sites_and_other_names_are_refused() {
 
 #[test]
 fn idle_sockets_do_not_lock_a_probe_out() {
-    let mut files = getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    setrlimit(Resource::Nofile, files).unwrap();
+    allow_most_files();
     let cluster = Cluster::start(1);
     let url = cluster.node(1).console_url();
     let connect = |_| TcpStream::connect(url.trim_start_matches("http://")).unwrap();

@@ -42,7 +42,7 @@ pub use network::{CLIENTS, Flow, Network};
 pub use node::Node;
 pub use optional::{did_not_run, python};
 pub use port::Port;
-pub use process::{Finished, Process};
+pub use process::{Finished, Process, allow_most_files};
 pub use rig::Rig;
 pub use rustix::process::Signal;
 pub use shim::Shim;

@@ -3,11 +3,18 @@
 use std::io::Write;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Signal, getrlimit, setrlimit};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::wait::{eventually, wait_until};
+
+/// Lets this process, and those that it starts, open as many files as they may.
+pub fn allow_most_files() {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files).expect("the hard limit is allowed");
+}
 
 /// A running process. Dropping it kills it.
 pub struct Process {

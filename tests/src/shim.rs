@@ -1,22 +1,17 @@
 //! The controls of the library in `tests/shim`, which gives one node a wrong clock or a failing disk.
 
+#[path = "../shim/src/control.rs"]
+mod control;
+
 use std::net::Ipv4Addr;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
+use self::control::Control;
 use crate::binary::shim_library;
 use crate::node::Node;
-
-/// In the order of the library's own.
-enum Control {
-    Source,
-    ClockStepSeconds,
-    WritesFail,
-    SyncsFail,
-    SyncDelayMs,
-}
 
 /// Each setting takes effect at once, and lasts through restarts.
 pub struct Shim(NamedTempFile);

@@ -1,18 +1,23 @@
 //! The fault suite's own tests, a few of its rounds, and single faults told as stories.
 
 mod checker;
+mod clocks;
+mod damage;
+mod deletion;
+mod disks;
 mod load;
 mod membership;
 mod network;
 mod retries;
 mod rounds;
-mod storage;
+
+use std::path::PathBuf;
 
 use stratalog_client::v1::record_service_client::RecordServiceClient;
 use stratalog_client::v1::{self, partition};
 use stratalog_client::{Batch, Error};
 use stratalog_tests::faults::{check, read_replicas, unrest};
-use stratalog_tests::{PATIENCE, Rig, did_not_run, eventually};
+use stratalog_tests::{PATIENCE, Rig, did_not_run, eventually, files_under};
 
 /// A running cluster whose nodes have disks, if this machine can make them.
 fn with_disks(size: u32) -> Option<Rig> {
@@ -34,6 +39,14 @@ fn fill(rig: &Rig, topic: &str, numbers: std::ops::Range<u32>) {
     for values in Vec::from_iter(text.lines()).chunks(10) {
         produce(rig, 1, request(topic, values)).unwrap();
     }
+}
+
+/// The segment files of a node that hold records of [`lines`].
+fn segments(rig: &Rig, node: u32) -> Vec<PathBuf> {
+    let mut files = files_under(&rig.cluster.node(node).data_dir.join("store/logs"));
+    let has_records = |bytes: Vec<u8>| bytes.windows(7).any(|word| word == b"record-");
+    files.retain(|file| std::fs::read(file).is_ok_and(has_records));
+    files
 }
 
 fn request(topic: &str, values: &[&str]) -> v1::ProduceRequest {

@@ -6,20 +6,15 @@
 // Standing in for system calls cannot be done without it.
 #![allow(unsafe_code)]
 
+mod control;
+
 use std::ffi::{c_char, c_int, c_void};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-enum Control {
-    /// The IPv4 address that connections come from, so that a proxy can tell the nodes apart.
-    Source,
-    ClockStepSeconds,
-    WritesFail,
-    SyncsFail,
-    SyncDelayMs,
-}
+use control::Control;
 
 impl Control {
     fn get(self) -> i64 {

@@ -2,13 +2,13 @@
 
 use stratalog_api::murmur2;
 
-/// Mostly small, and now and then large enough to bypass the journal.
+/// Mostly small, and now and then large enough to bypass the journal, or the page cache too.
 pub fn bytes_of(name: &str) -> Vec<u8> {
     let hash = murmur2(name.as_bytes()) as usize;
-    let bytes = if hash.is_multiple_of(1009) {
-        300_000
-    } else {
-        hash % 800
+    let bytes = match hash % 1009 {
+        0 => 300_000,
+        1 => 600_000,
+        _ => hash % 800,
     };
     format!("{name} ")
         .repeat(1 + bytes / name.len().max(1))
