@@ -14,7 +14,8 @@ REPLY_BYTES = 512 << 10
 class Iggy(GoDrivenCluster):
     product = protocol = "iggy"
     # A connection carries one request at a time, so their number sets how many are in flight.
-    clients = ("2 connections", "6 connections", "30 connections")
+    # Each writes to one partition, so there are no fewer than a workload has of those.
+    clients = ("6 connections", "30 connections")
     storage: ClassVar[dict[str, str]] = {}
 
     def __init__(self, binary: Path, shape: Shape) -> None:

@@ -3,7 +3,7 @@
 //! Each leader's partitions are fetched by tasks of their own, a few replies ahead of the caller.
 //! A partition belongs to one task, so its batches come in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -36,8 +36,8 @@ const FETCHERS_PER_LEADER: usize = 2;
 pub struct ReadOptions {
     /// Empty means all of them. Without `until`, that includes those added later.
     pub partitions: Vec<u32>,
-    /// Where to start in each partition. If retention deletes that record before the first read,
-    /// the reader starts at the next that is left. From an offset or from the end, it fails.
+    /// Where to start in each partition. If retention deletes that record before it is read,
+    /// that partition starts at the next that is left. From an offset or from the end, it fails.
     pub from: v1::Position,
     /// Exact places to start, such as an earlier [`Reader::cursors`]. They replace `from`, and a
     /// partition that has none is read from its start, since it was added later.
@@ -158,7 +158,7 @@ struct Plan {
     topic: String,
     max_bytes: u32,
     ends: Arc<BTreeMap<u32, u64>>,
-    /// Whether records that are deleted before the first reply are passed over.
+    /// Whether records that are deleted before a partition is first read are passed over.
     start_may_move: bool,
     replies: mpsc::Sender<Result<Vec<Fetched>, Error>>,
 }
@@ -200,9 +200,11 @@ async fn fetch(plan: Plan, leader: Option<u32>, cursors: Vec<Cursor>) {
         topic,
         max_bytes,
         ends,
-        mut start_may_move,
+        start_may_move,
         replies,
     } = plan;
+    let movable = cursors.iter().filter(|_| start_may_move);
+    let mut unread = BTreeSet::from_iter(movable.map(|cursor| cursor.partition));
     let mut request = v1::FetchRequest {
         topic,
         cursors,
@@ -225,20 +227,28 @@ async fn fetch(plan: Plan, leader: Option<u32>, cursors: Vec<Cursor>) {
             return;
         }
         let call = stub_call!(RecordServiceClient, fetch, request);
-        let reply = client.call_near(leader, WAIT, call).await;
-        if start_may_move
-            && reply
-                .as_ref()
-                .is_err_and(|it| it.pass_deleted(&mut request.cursors))
-        {
-            continue;
-        }
-        start_may_move = false;
-        let reply = reply.map(|reply| {
-            request.cursors = reply.next;
-            let batches = reply.batches.into_iter().map(Fetched::from);
-            batches.filter_map(cut_at_end).collect()
-        });
+        let reply = match client.call_near(leader, WAIT, call).await {
+            Ok(reply) => {
+                request.cursors = reply.next;
+                if reply.batches.is_empty() {
+                    unread.clear();
+                }
+                let batches = reply.batches.into_iter().map(Fetched::from);
+                let batches = batches.inspect(|fetched| _ = unread.remove(&fetched.partition));
+                Ok(batches.filter_map(cut_at_end).collect())
+            }
+            Err(error) => match error.nearest().filter(|at| unread.contains(&at.partition)) {
+                Some(start) if error.pass_deleted(&mut request.cursors) => {
+                    let moved = v1::StoredBatch {
+                        partition: start.partition,
+                        base_offset: start.offset,
+                        ..Default::default()
+                    };
+                    Ok(vec![moved.into()])
+                }
+                _ => Err(error),
+            },
+        };
         let is_last = reply.is_err();
         if replies.send(reply).await.is_err() || is_last {
             return;
@@ -267,6 +277,10 @@ impl Stream for Reader {
         while self.fetchers.is_some() {
             if let Some(fetched) = self.reply.next() {
                 self.offsets.insert(fetched.partition, fetched.end_offset());
+                // An empty batch only moves the cursor past records that are gone.
+                if fetched.batch.is_empty() {
+                    continue;
+                }
                 return Poll::Ready(Some(Ok(fetched)));
             }
             match ready!(self.replies.poll_recv(context)) {

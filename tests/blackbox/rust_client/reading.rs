@@ -33,3 +33,20 @@ async fn a_deletion_before_the_first_read_fails_only_an_exact_start() {
         }
     }
 }
+
+#[tokio::test(flavor = "current_thread")]
+async fn cursors_move_past_a_partition_that_is_emptied_before_its_first_read() {
+    let cluster = Cluster::start(1);
+    let client = with_topic(&cluster.addresses(), 2).await;
+    cluster.cli("produce t -p 0").stdin("a\nb\n").ok();
+    cluster.cli("produce t c -p 1").ok();
+    let options = ReadOptions {
+        until: Some(END),
+        ..Default::default()
+    };
+    let mut reader = client.reader(TOPIC, options).await.unwrap();
+    cluster.cli("--yes topic trim t --before end -p 0").ok();
+    assert_eq!(reader.recv().await.unwrap().unwrap().partition, 1);
+    assert!(reader.recv().await.unwrap().is_none());
+    assert!(reader.cursors().iter().map(|at| at.offset).eq([2, 1]));
+}

@@ -71,5 +71,9 @@ async fn has_more(args: &Args, client: &Client, reader: &Reader) -> Result<bool>
         ..ReadOptions::default()
     };
     let mut probe = client.reader(&args.topic, options).await?;
-    Ok(probe.recv().await?.is_some())
+    match probe.recv().await {
+        // The reader meets the deletion too, and knows whether it may go on.
+        Err(error) if error.nearest().is_some() => Ok(true),
+        found => Ok(found?.is_some()),
+    }
 }
