@@ -21,7 +21,7 @@ from ..scenario import (
 )
 from ..systems.cluster import Options, Shape
 from .cluster import crash
-from .streams import DEFAULTS, FEW_PARTITIONS, PLAIN_PRODUCE
+from .streams import DEFAULTS, FEW_PARTITIONS, PLAIN_PRODUCE, STORED_BYTES
 
 HOLDS: dict[str, Options] = {
     "delay-level": {"level": 1},
@@ -35,7 +35,9 @@ COPIED = {"stratalog": 2_000_000, "kafka": 400_000}
 def held(workload: str, session: Session) -> Iterator[Reading]:
     while True:
         with session.topic(FEW_PARTITIONS) as topic:
-            limits = {"records": session.scaled(8_000_000), "duration": session.duration()}
+            # As much as a plain producer may write, or the delay would be most of the run.
+            most = session.scaled(STORED_BYTES) // 100
+            limits = {"records": most, "duration": session.duration()}
             options = writing(topic, 100, batch_records=10_000, **limits, **HOLDS[workload])
             written, metrics = session.rate(workload, "hold", options)
             session.read_back(topic, written)
