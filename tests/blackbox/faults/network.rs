@@ -151,15 +151,13 @@ fn an_added_partition_keeps_its_records_for_a_group_that_cannot_reach_it_yet() {
     });
     rig.network.cut(near, far);
     cli(middle, "topic alter t --partitions 3").ok();
-    let added = (1..3).find(|&partition| leader(&rig, "t", partition) != middle);
+    let described = cli(middle, "topic describe t").json();
+    let added = (1..3).find(|&at| described["partitions"][at]["replicas"][0] != middle);
     let added = added.expect("the partitions are on three nodes");
     cli(middle, &format!("produce t kept -p {added}")).ok();
-    let read = |group: &str, flags: &str| {
-        cli(middle, &format!("consume t --group {group} {flags}"))
-            .run()
-            .stdout
-    };
-    let reading = |group: String| (read(&group, "--idle 1s --timeout 1s"), group);
+    let read =
+        |group: &str, flags: &str| cli(middle, &format!("consume t --group {group} {flags}")).run();
+    let reading = |group: String| (read(&group, "--idle 1s --timeout 1s").stdout, group);
     let first_reads: Vec<_> = std::thread::scope(|scope| {
         let readers = groups.map(|group| scope.spawn(move || reading(group)));
         let readers: Vec<_> = readers.collect();
@@ -171,8 +169,11 @@ fn an_added_partition_keeps_its_records_for_a_group_that_cannot_reach_it_yet() {
     // Time for the pins to follow, and for retention to act on them.
     std::thread::sleep(std::time::Duration::from_secs(3));
     rig.network.heal();
-    for (_, group) in first_reads.iter().filter(|(read, _)| read.is_empty()) {
-        assert_eq!(read(group, "--until end"), b"kept\n", "{group}");
+    for (first, group) in first_reads {
+        // A first read may have printed the record and given up before it was acknowledged.
+        let second = read(&group, "--until end").ok();
+        let has_read = second == "kept\n" || (first == b"kept\n" && second.is_empty());
+        assert!(has_read, "{group} read {first:?}, then {second:?}");
     }
     stratalog_tests::wait_until("the record to go, now that all have read it", || {
         cli(middle, &format!("consume t -p {added} --until end"))
