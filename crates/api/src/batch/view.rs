@@ -46,10 +46,13 @@ pub struct RecordView<'a> {
 
 impl<'a> RecordView<'a> {
     /// The key. No key and an empty key differ.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self) -> Option<&'a [u8]> {
-        let any_key = || last(self.fields, wire::KEY).map(|field| field.bytes);
-        wire::usual_key(self.fields).or_else(any_key)
+        // `or_else` would not be inlined into the walks that hash every key.
+        match wire::usual_key(self.fields) {
+            None => any_key(self.fields),
+            usual => usual,
+        }
     }
 
     /// The value.
@@ -164,6 +167,11 @@ fn last(mut message: &[u8], tag: u32) -> Option<Field<'_>> {
         }
     }
     found
+}
+
+#[inline]
+fn any_key(message: &[u8]) -> Option<&[u8]> {
+    last(message, wire::KEY).map(|field| field.bytes)
 }
 
 #[inline(always)]
