@@ -204,10 +204,11 @@ fn spell_out_offsets(delivery: &mut v1::Delivery) {
     }
     *offsets = Vec::with_capacity(receipt.count as usize);
     for (index, mut bits) in (first / 64..).zip(delivery.offset_bits.iter().copied()) {
-        while bits != 0 {
-            offsets.push(index * 64 + u64::from(bits.trailing_zeros()));
+        offsets.extend((0..bits.count_ones()).map(|_| {
+            let lowest = bits.trailing_zeros();
             bits &= bits - 1;
-        }
+            index * 64 + u64::from(lowest)
+        }));
     }
 }
 

@@ -107,18 +107,17 @@ impl Lane {
                 self.starved.insert(key);
             }
         });
+        let mut ready = Vec::with_capacity(removed.heads.len());
         for (index, bits) in removed.heads {
             // A head may be leased since before the group was keyed.
             let mut bits = bits & !self.leased.word(index) & !self.doomed.word(index);
-            let heads = Span::of_word(index, bits);
-            for (&head, _) in progress.marks.range(heads.hull()) {
-                if heads.contains(head) {
-                    self.file_one(progress, head, true, wall_ms);
-                    bits &= !(1 << (head % 64));
-                }
+            for (head, _) in progress.marks_in(Span::of_word(index, bits)) {
+                self.file_one(progress, head, true, wall_ms);
+                bits &= !(1 << (head % 64));
             }
-            self.ready.insert_all([Span::of_word(index, bits)]);
+            ready.push(Span::of_word(index, bits));
         }
+        self.ready.insert_all(ready);
         removed.has_overtaken
     }
 

@@ -102,7 +102,8 @@ impl Leases {
             end += span.len();
             (end - span.len(), span)
         };
-        let spans = unpack_spans(&leased.offsets).map(number).collect();
+        let mut spans = Vec::with_capacity(leased.offsets.len() / 2);
+        spans.extend(unpack_spans(&leased.offsets).map(number));
         let lease = Lease {
             tags: leased.tag..end,
             member: leased.member,

@@ -87,6 +87,19 @@ impl Progress {
         self.marks.get(&offset).map_or(0, |mark| mark.attempts)
     }
 
+    /// The failed ones among some records. Most records are past them all, and need no search.
+    #[inline]
+    pub fn marks_in(&self, span: Span) -> impl Iterator<Item = (u64, &FailureMark)> {
+        let near = (span.start < self.marked_end()).then(|| self.marks.range(span.hull()));
+        let near = near.into_iter().flatten().map(|(&at, mark)| (at, mark));
+        near.filter(move |&(at, _)| span.contains(at))
+    }
+
+    #[inline]
+    fn marked_end(&self) -> u64 {
+        self.marks.last_key_value().map_or(0, |(last, _)| last + 1)
+    }
+
     /// Splits spans wherever the number of failed attempts changes.
     pub fn by_attempts(&self, spans: impl Iterator<Item = Span>) -> Vec<(u32, Vec<Span>)> {
         let mut parts: Vec<(u32, Vec<Span>)> = Vec::new();
@@ -96,12 +109,10 @@ impl Progress {
             _ => parts.push((attempts, vec![span])),
         };
         for mut span in spans {
-            for (&offset, mark) in self.marks.range(span.hull()) {
-                if span.contains(offset) {
-                    add(0, span.split(offset).0);
-                    add(mark.attempts, one(offset).into());
-                    span = span.split(offset + 1).1;
-                }
+            for (offset, mark) in self.marks_in(span) {
+                add(0, span.split(offset).0);
+                add(mark.attempts, one(offset).into());
+                span = span.split(offset + 1).1;
             }
             add(0, span);
         }
@@ -111,7 +122,7 @@ impl Progress {
     /// Returns the weight that this frees.
     fn close(&mut self, spans: impl Iterator<Item = Span>) -> usize {
         let mut freed = 0;
-        let marked_end = self.marks.last_key_value().map_or(0, |(last, _)| last + 1);
+        let marked_end = self.marked_end();
         let spans = spans.inspect(|span| {
             if span.start < marked_end {
                 let closed = (self.marks).extract_if(span.hull(), |&at, _| span.contains(at));

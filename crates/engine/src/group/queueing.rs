@@ -1,7 +1,7 @@
 //! Putting the records of a scan in their keys' queues, which is the one step that a keyed group
 //! takes for every record before it is leased.
 
-use super::keys::{Hint, Keys};
+use super::keys::{Hint, Keys, places_of};
 use super::ledger::Progress;
 use super::spans::{Gathered, Span, set_bits};
 use crate::stored::{LaneAdvanced, Scanned};
@@ -56,11 +56,8 @@ pub(super) fn queue_by_key(
         let keys;
         (keys, unread) = unread.split_at(scanned.count_ones() as usize);
         let low = scanned.trailing_zeros();
-        // A hot key that is parked drops out here, with no branch to mispredict.
-        let wanted = last_parked.map_or(scanned >> low, |parked| {
-            let keys = keys.iter().enumerate();
-            keys.fold(0, |bits, (at, &key)| bits | u64::from(key != parked) << at)
-        });
+        // A hot key that is parked drops out here.
+        let wanted = scanned >> low & !last_parked.map_or(0, |parked| places_of(parked, keys));
         queues.prefetch(set_bits(wanted).map(|at| keys[at]));
         // Each lookup tends to miss the cache, and in a loop of their own the misses overlap.
         for at in set_bits(wanted) {

@@ -41,7 +41,8 @@ impl Span {
     pub fn of_word(index: u64, bits: u64) -> Span {
         let (low, high) = (bits.trailing_zeros(), 64 - bits.leading_zeros());
         let (start, end) = (index * 64 + u64::from(low), index * 64 + u64::from(high));
-        match low + bits.count_ones() < high {
+        // Adding the lowest bit clears its run, and leaves any other.
+        match bits & bits.wrapping_add(bits & bits.wrapping_neg()) != 0 {
             true => Span { start, end, bits },
             false => Span::from(start..end),
         }
@@ -96,11 +97,11 @@ impl Span {
     /// Its first `count` numbers, and the others.
     #[inline]
     pub fn split_after(self, count: u64) -> (Span, Span) {
-        self.split(match count >= self.len() {
+        self.split(match count >= self.end - self.start {
             true => self.end,
-            false if self.is_run() => self.start + count,
+            false if self.is_run() || count == 0 => self.start + count,
             false => {
-                let rest = (0..count).fold(self.bits, |bits, _| bits & (bits - 1));
+                let rest = (0..count).fold(self.bits, |bits, _| bits & bits.wrapping_sub(1));
                 self.start / 64 * 64 + u64::from(rest.trailing_zeros())
             }
         })

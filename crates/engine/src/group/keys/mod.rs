@@ -1,14 +1,16 @@
 //! The open records of a keyed lane, queued by key. Only the head of a queue may be leased.
 
+mod directory;
+
 use std::hash::BuildHasher;
 use std::hint::black_box;
 use std::ops::{Index, IndexMut};
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use stratalog_api::murmur2;
 
+use self::directory::Directory;
 use super::spans::{Span, set_bits};
 
 /// The hash of a record that has no key, and so no order to keep.
@@ -28,6 +30,12 @@ pub fn key_hash(key: Option<&[u8]>) -> u64 {
         let last = key.last().copied().unwrap_or_default();
         (key.len() as u64 + 1) << 40 | u64::from(last) << 32 | u64::from(murmur2(key))
     })
+}
+
+/// A bit for each place at which up to 64 `hashes` have `key`. It has no branch to mispredict.
+#[inline(always)]
+pub(super) fn places_of(key: u64, hashes: &[u64]) -> u64 {
+    (hashes.iter().rev()).fold(0, |bits, &hash| 2 * bits + u64::from(hash == key))
 }
 
 /// Values at small numbers, which are used again once they are freed.
@@ -123,8 +131,7 @@ pub(super) struct Keys {
     queues: Slab<Queue>,
     /// How many queues are not empty.
     busy: usize,
-    /// By first offset.
-    page_of: HashMap<u64, u32>,
+    directory: Directory,
     pages: Slab<Page>,
     /// The first offset and the slot of the page that was last pushed to, until anything is removed.
     filling: Option<(u64, u32)>,
@@ -236,7 +243,7 @@ impl Keys {
     }
 
     fn open_page(&mut self, first: u64) -> u32 {
-        let page = *(self.page_of.entry(first)).or_insert_with(|| self.pages.take());
+        let page = self.directory.get_or_insert(first, || self.pages.take());
         self.pages[page].first = first;
         self.filling = Some((first, page));
         page
@@ -253,7 +260,7 @@ impl Keys {
         let halves = halves.filter(|&(_, bits)| bits != 0);
         // Each page tends to miss the cache, and in a loop of their own the misses overlap.
         let touched = halves.filter_map(|(first, bits)| {
-            let page = *self.page_of.get(&first)?;
+            let page = self.directory.get(first)?;
             Some((page, bits & self.pages[page].queued))
         });
         for (page, bits) in touched.collect::<Vec<_>>() {
@@ -283,7 +290,7 @@ impl Keys {
                 }
             }
             if leaving != 0 && self.pages[page].queued == 0 {
-                self.page_of.remove(&self.pages[page].first);
+                self.directory.remove(self.pages[page].first);
                 self.pages.free.push(page);
             }
         }
@@ -297,7 +304,7 @@ impl Keys {
     }
 
     fn link_at(&self, offset: u64) -> Option<&Link> {
-        let page = &self.pages[*self.page_of.get(&page_start(offset))?];
+        let page = &self.pages[self.directory.get(page_start(offset))?];
         let index = (offset - page.first) as usize;
         (page.queued >> index & 1 == 1).then_some(&page.links[index])
     }
