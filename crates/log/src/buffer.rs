@@ -30,6 +30,11 @@ impl Aligned {
         self.0.as_deref().unwrap_or_default()
     }
 
+    #[inline]
+    pub fn all_mut(&mut self) -> &mut [u8] {
+        self.0.as_deref_mut().unwrap_or_default()
+    }
+
     pub fn is_held(&self) -> bool {
         self.0.is_some()
     }

@@ -10,13 +10,13 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::chores::Chore;
-use crate::direct::ReadBuffers;
 use crate::disk::Disk;
 use crate::flush::Behind;
 use crate::journal::Journal;
 use crate::keeper::Call;
 use crate::maps::Maps;
 use crate::queue::Queue;
+use crate::read_buffers::ReadBuffers;
 use crate::slot::{Live, Slot};
 use crate::space::Space;
 use crate::{Error, LogId, LogIndex, Options};

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use crate::contents::Contents;
 use crate::disk::{Disk, Lock};
 use crate::journal::Journal;
+use crate::read_buffers::ReadBuffers;
 use crate::recovery::RecoveredLog;
 use crate::shared::Shared;
 use crate::slot::Slot;
@@ -241,6 +242,12 @@ impl Store {
     /// Whether the disk can take this many more bytes of records and keep its reserve. Cheap.
     pub fn has_room(&self, bytes: u64) -> bool {
         self.shared().has_room(bytes)
+    }
+
+    /// For copies of what was read. Their memory goes back when the store next comes to rest.
+    pub fn read_buffers(&self) -> &ReadBuffers {
+        self.shared().note_activity();
+        &self.shared().read_buffers
     }
 
     /// The size of the frames that wait in memory for a write to begin.

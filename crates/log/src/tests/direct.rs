@@ -101,3 +101,18 @@ fn damage_is_reported_and_what_precedes_it_is_served() {
         assert!(matches!(error, Error::Damaged { log: LOG, .. }), "{error}");
     }
 }
+
+#[test]
+fn joined_pieces_stay_as_they_were_whatever_their_size_and_however_many_are_held() {
+    let (buffers, mut rng) = (crate::ReadBuffers::default(), fastrand::Rng::with_seed(1));
+    let noise = Vec::from_iter((0..1 << 20).map(|_| rng.u8(..)));
+    let mut held = Vec::new();
+    // More than the buffers lend at once.
+    for round in 0..240 {
+        let (room, len) = [(1 << 20, 700_000), (1 << 20, 900), (900, 900)][round % 3];
+        let (mut joiner, wanted) = (buffers.joiner(room), &noise[round..][..len]);
+        (wanted.chunks(rng.usize(100..50_000))).for_each(|piece| joiner.push(piece));
+        held.push((joiner.finish(), wanted));
+    }
+    assert!(held.iter().all(|(joined, wanted)| joined == wanted));
+}

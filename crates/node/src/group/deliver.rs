@@ -207,11 +207,7 @@ impl Reading {
                     self.reader.insist_on_whole()
                 }
                 Found::Frame(frame) => self.take(&frame, reply),
-                Found::Gap(end) | Found::Deleted(end) => {
-                    let missing = [span.split(end).0].into_iter();
-                    reply.missing.push(receipt(self.tag, missing));
-                    self.pass(end);
-                }
+                Found::Gap(end) | Found::Deleted(end) => reply.missing.push(self.pass(end)),
             }
             if !reply.deliveries.is_empty() && self.reader.is_crowded() {
                 reply.room = 0;
@@ -220,61 +216,47 @@ impl Reading {
         Ok(())
     }
 
-    /// Moves past the offsets of the first span that are before `end`.
-    fn pass(&mut self, end: u64) {
-        let passed;
-        (passed, self.spans[0]) = self.spans[0].split(end);
-        self.tag += passed.len();
-        self.spans.pop_front_if(|span| span.is_empty());
+    /// Moves past the offsets before `end`, and returns their receipt.
+    fn pass(&mut self, end: u64) -> Receipt {
+        let (tag, mut count) = (self.tag, 0);
+        while let Some(span) = self.spans.front_mut().filter(|span| span.start < end) {
+            let passed;
+            (passed, *span) = span.split(end);
+            count += passed.len() as u32;
+            self.spans.pop_front_if(|span| span.is_empty());
+        }
+        self.tag += u64::from(count);
+        Receipt { tag, count }
     }
 
     /// Delivers the granted records of one frame, as far as they fit.
     fn take(&mut self, frame: &Frame, reply: &mut Filling) {
-        let (tag, mut parts, mut bytes) = (self.tag, Vec::new(), 0);
-        let mut room = reply
-            .room
-            .saturating_sub(DELIVERY_OVERHEAD + self.blank.topic.len());
-        let size = |part: Span| frame.size(part) + OFFSET_BYTES * part.len() as usize;
-        while room > 0 || parts.is_empty() && reply.deliveries.is_empty() {
-            let next = self.spans.front();
-            let Some(span) = next.filter(|span| span.start < frame.offsets.end) else {
-                break;
-            };
-            let mut part = span.split(frame.offsets.end).0;
-            if !frame.has(part) {
+        let room = (reply.room).saturating_sub(DELIVERY_OVERHEAD + self.blank.topic.len());
+        let (mut parts, mut count) = (Vec::new(), 0);
+        for span in &self.spans {
+            let part = span.split(frame.offsets.end).0;
+            if part.is_empty() || !frame.has(part) || OFFSET_BYTES * count as usize > room {
                 break;
             }
-            let mut taken = size(part);
-            if taken > room {
-                // Cutting a frame costs a walk over it, so it is left whole for the next reply.
-                if !reply.deliveries.is_empty() || !parts.is_empty() {
-                    room = 0;
-                    break;
-                }
-                let counts: Vec<u64> = (1..=part.len()).collect();
-                let fitting =
-                    counts.partition_point(|&count| size(part.split_after(count).0) <= room);
-                part = part.split_after(fitting.max(1) as u64).0;
-                (taken, room) = (size(part), 0);
-            }
-            room = room.saturating_sub(taken);
-            bytes += taken;
-            self.pass(part.end);
+            count += part.len();
             parts.push(part);
         }
-        reply.room = room;
-        if parts.is_empty() {
-            return;
+        let mut bytes = frame.size(&parts, count);
+        reply.room = room.saturating_sub(bytes + OFFSET_BYTES * count as usize);
+        if bytes + OFFSET_BYTES * count as usize > room {
+            // Cutting a frame costs a walk over it, so it is left whole for the next reply.
+            if !reply.deliveries.is_empty() {
+                return;
+            }
+            parts = frame.fitting(parts, room, OFFSET_BYTES);
+            count = parts.iter().map(|part| part.len()).sum();
+            bytes = frame.size(&parts, count);
         }
-        let count = self.tag - tag;
-        let batch = frame.gather(&parts, bytes - OFFSET_BYTES * count as usize);
-        self.reader.note_taken(frame, count);
+        let receipt = self.pass(parts[parts.len() - 1].end);
+        let batch = self.reader.take(frame, &parts, count, bytes);
         let (offsets, offset_bits) = offsets_of(&parts, count, reply.has_short_offsets);
         reply.deliveries.push(Delivery {
-            receipt: Some(Receipt {
-                tag,
-                count: count as u32,
-            }),
+            receipt: Some(receipt),
             offsets,
             offset_bits,
             batch: vec![batch],
@@ -293,6 +275,7 @@ impl Reading {
             return;
         }
         reply.room = reply.room.saturating_sub(size);
+        let receipt = self.pass(part.end);
         let here = Origin {
             topic: &self.blank.topic,
             partition: self.blank.partition,
@@ -302,10 +285,7 @@ impl Reading {
         let mut batch = BatchBuilder::new();
         Origin::revive(letter, &mut batch);
         reply.deliveries.push(Delivery {
-            receipt: Some(Receipt {
-                tag: self.tag,
-                count: 1,
-            }),
+            receipt: Some(receipt),
             topic: origin.topic.to_owned(),
             partition: origin.partition,
             offsets: vec![origin.offset],
@@ -314,7 +294,6 @@ impl Reading {
             append_time_ms: frame.append_time_ms,
             ..self.blank.clone()
         });
-        self.pass(part.end);
     }
 }
 

@@ -177,7 +177,8 @@ mod tests {
         batch.push(&NewRecord::new("small").key("other"));
         let batch = batch.finish();
         for offset in (0..200).step_by(2) {
-            let frame = Frame::new(offset, 0, batch.clone()).without(&[key_hash(Some(b"stuck"))]);
+            let frame = Frame::new(offset, 0, batch.clone())
+                .without(&[key_hash(Some(b"stuck"))], &Default::default());
             cache.keep(1, frame.into(), 1);
         }
         assert!(cache.get(1, 1).is_some());

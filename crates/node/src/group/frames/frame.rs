@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use stratalog_api::{Batch, RecordView, Records};
-use stratalog_engine::group::{Run, Span, key_hash};
+use stratalog_engine::group::{Run, Span, key_hash, push_span};
+use stratalog_log::ReadBuffers;
 
 /// What a frame takes beside its records, and what its indexes take for each of them.
 const FRAME_OVERHEAD: usize = 256;
@@ -46,34 +47,32 @@ impl Frame {
     }
 
     /// This frame without the records of some keys. It still has the key hashes of all.
-    pub(super) fn without(mut self, keys: &[u64]) -> Frame {
+    pub(super) fn without(mut self, keys: &[u64], buffers: &ReadBuffers) -> Frame {
         if keys.is_empty() {
             return self;
         }
         let first_bit = (self.offsets.start % 64) as usize;
         let mut lacking = vec![0; (first_bit + self.count()).div_ceil(64)];
-        let (mut hashes, mut kept) = (vec![0; self.count()], Vec::new());
+        let (mut hashes, mut kept) = (vec![0; self.count()], buffers.joiner(self.bytes.len()));
         // The bytes of the records since the last that was left out.
-        let mut uncopied = 0..0;
+        let (bytes, mut uncopied) = (&self.bytes[..], 0..0);
+        // The copy waits for memory, which costs nothing while the walk goes on.
         let starts = self.walk(|index, record| {
-            hashes[index] = key_hash(record.key());
-            let len = record.raw().len();
-            if !keys.iter().any(|&key| key == hashes[index]) {
+            let (hash, len) = (key_hash(record.key()), record.raw().len());
+            hashes[index] = hash;
+            #[expect(clippy::manual_contains, reason = "that is made for long slices")]
+            if !keys.iter().any(|&key| key == hash) {
                 uncopied.end += len;
                 return len;
             }
-            if uncopied.start == 0 {
-                kept.reserve_exact(self.bytes.len());
-            }
-            kept.extend_from_slice(&self.bytes[uncopied.clone()]);
+            kept.push(&bytes[uncopied.clone()]);
             uncopied = uncopied.end + len..uncopied.end + len;
             lacking[(first_bit + index) / 64] |= 1 << ((first_bit + index) % 64);
             0
         });
         if uncopied.start > 0 {
-            kept.extend_from_slice(&self.bytes[uncopied]);
-            kept.shrink_to_fit();
-            (self.bytes, self.lacking) = (kept.into(), lacking);
+            kept.push(&bytes[uncopied]);
+            (self.bytes, self.lacking) = (kept.finish(), lacking);
         }
         (self.starts, self.key_hashes) = (starts.into(), hashes.into());
         self
@@ -96,11 +95,12 @@ impl Frame {
         self.is_whole() || (part.words()).all(|(index, bits)| self.lacking(index) & bits == 0)
     }
 
-    /// Whether it has no other record between those at some of its offsets.
-    #[inline]
-    fn is_solid(&self, part: Span) -> bool {
-        let mut words = Span::from(part.hull()).words().zip(part.words());
-        part.is_run() || words.all(|((index, all), (_, bits))| all & !self.lacking(index) == bits)
+    /// How many records it has in a run of its offsets.
+    fn count_in(&self, run: &Run) -> u64 {
+        let words = Span::from(run.clone()).words().take(self.lacking.len());
+        let lacked =
+            words.map(|(index, bits)| u64::from((self.lacking(index) & bits).count_ones()));
+        run.end - run.start - lacked.sum::<u64>()
     }
 
     pub fn count(&self) -> usize {
@@ -134,14 +134,15 @@ impl Frame {
         starts
     }
 
+    fn starts(&self) -> &[u32] {
+        self.starts
+            .get_or_init(|| self.walk(|_, record| record.raw().len()))
+    }
+
     /// What finds the bytes of any run of its offsets.
     #[inline]
     fn locator(&self) -> impl Fn(&Run) -> Range<usize> {
-        let starts = self
-            .starts
-            .get_or_init(|| self.walk(|_, record| record.raw().len()))
-            .as_slice();
-        let first = self.offsets.start;
+        let (starts, first) = (self.starts(), self.offsets.start);
         let start_of = move |offset: u64| starts[(offset - first) as usize] as usize;
         move |run| start_of(run.start)..start_of(run.end)
     }
@@ -169,28 +170,49 @@ impl Frame {
         &all[(part.start - first) as usize..(part.end - first) as usize]
     }
 
-    /// The bytes of the records at some of its offsets.
-    pub fn size(&self, part: Span) -> usize {
-        if self.is_solid(part) {
-            return self.locate(&part.hull()).len();
+    /// The size of the `count` records at some of its offsets.
+    pub fn size(&self, parts: &[Span], count: u64) -> usize {
+        match self.count_in(&hull(parts)) == count {
+            true => self.get(&hull(parts)).len(),
+            false => self.pieces(parts).map(<[u8]>::len).sum(),
         }
-        let locate = self.locator();
-        part.runs().map(|run| locate(&run).len()).sum()
+    }
+
+    /// The first of some records that fit in `room` with `extra` bytes each, and at least one.
+    pub fn fitting(&self, mut parts: Vec<Span>, mut room: usize, extra: usize) -> Vec<Span> {
+        let size = |part: Span| self.size(&[part], part.len()) + extra * part.len() as usize;
+        for (at, &part) in parts.iter().enumerate() {
+            if let Some(left) = room.checked_sub(size(part)) {
+                room = left;
+                continue;
+            }
+            let counts: Vec<u64> = (1..=part.len()).collect();
+            let count = counts.partition_point(|&count| size(part.split_after(count).0) <= room);
+            let count = count.max(usize::from(at == 0));
+            parts.truncate(at);
+            push_span(&mut parts, part.split_after(count as u64).0);
+            break;
+        }
+        parts
     }
 
     /// The records at some of its offsets, which take `bytes`. They are copied unless they adjoin.
-    pub fn gather(&self, parts: &[Span], bytes: usize) -> Bytes {
-        let hull = self.locate(&(parts[0].start..parts[parts.len() - 1].end));
+    pub fn gather(&self, parts: &[Span], bytes: usize, buffers: &ReadBuffers) -> Bytes {
+        let hull = self.locate(&hull(parts));
         if hull.len() == bytes {
             return self.bytes.slice(hull);
         }
-        let (mut gathered, locate) = (Vec::with_capacity(bytes), self.locator());
-        for part in parts {
-            for run in part.runs() {
-                gathered.extend_from_slice(&self.bytes[locate(&run)]);
-            }
-        }
-        gathered.into()
+        let mut gathered = buffers.joiner(bytes);
+        self.pieces(parts).for_each(|piece| gathered.push(piece));
+        gathered.finish()
+    }
+
+    /// The records of each run of some of its offsets.
+    #[inline]
+    fn pieces(&self, parts: &[Span]) -> impl Iterator<Item = &[u8]> {
+        let (bytes, locate) = (&self.bytes[..], self.locator());
+        let runs = parts.iter().flat_map(|part| part.runs());
+        runs.map(move |run| &bytes[locate(&run)])
     }
 
     /// The encoded records at some of its offsets.
@@ -198,6 +220,10 @@ impl Frame {
     pub fn get(&self, run: &Run) -> &[u8] {
         &self.bytes[self.locate(run)]
     }
+}
+
+fn hull(parts: &[Span]) -> Run {
+    parts[0].start..parts[parts.len() - 1].end
 }
 
 #[cfg(test)]
@@ -208,6 +234,7 @@ mod tests {
 
     #[test]
     fn a_thinned_frame_gives_the_same_records_and_shares_those_that_adjoin() {
+        let buffers = ReadBuffers::default();
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let keys: Vec<[u8; 1]> = (0..rng.usize(1..300)).map(|_| [rng.u8(..4)]).collect();
@@ -218,7 +245,7 @@ mod tests {
             let (batch, first) = (batch.finish(), rng.u64(..200));
             let whole = Frame::new(first, 0, batch.clone());
             let passed = [[0], [1]].map(|key| key_hash(Some(&key)));
-            let thinned = Frame::new(first, 0, batch).without(&passed);
+            let thinned = Frame::new(first, 0, batch).without(&passed, &buffers);
             let all = whole.offsets.clone();
             assert_eq!(thinned.key_hashes(&all), whole.key_hashes(&all));
 
@@ -236,11 +263,26 @@ mod tests {
                 if parts.is_empty() {
                     continue;
                 }
-                let [expected, found] = [&whole, &thinned].map(|frame| {
-                    frame.gather(&parts, parts.iter().map(|&part| frame.size(part)).sum())
-                });
+                let count = parts.iter().map(|part| part.len()).sum();
+                let [expected, found] = [&whole, &thinned]
+                    .map(|frame| frame.gather(&parts, frame.size(&parts, count), &buffers));
                 assert_eq!(found, expected, "seed {seed}");
                 assert!(least_key == 3 || found.as_ptr() == thinned.bytes.as_ptr());
+
+                let offsets_of = |parts: &[Span]| {
+                    Vec::from_iter(parts.iter().flat_map(|part| part.runs().flatten()))
+                };
+                let (room, mut taken) = (rng.usize(..expected.len() + 500), 0);
+                let mut fitting = offsets_of(&parts);
+                let first = fitting[0];
+                fitting.retain(|&offset| {
+                    taken += whole.get(&(offset..offset + 1)).len() + 7;
+                    taken <= room || offset == first
+                });
+                for frame in [&whole, &thinned] {
+                    let found = frame.fitting(parts.clone(), room, 7);
+                    assert_eq!(offsets_of(&found), fitting, "seed {seed}");
+                }
             }
         }
     }

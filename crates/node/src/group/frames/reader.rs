@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Batch, Error};
 use stratalog_compress::stored::PLAIN;
-use stratalog_engine::group::Run;
+use stratalog_engine::group::{Run, Span};
+use stratalog_log::ReadBuffers;
 use stratalog_raft::{LogNumber, Offset};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -158,10 +160,11 @@ impl Reader {
         self.early.as_ref().map_or(0, |early| early.bytes)
     }
 
-    /// Notes that so many records of a frame that it found have been delivered.
-    pub fn note_taken(&self, frame: &Frame, records: u64) {
+    /// Takes `count` records, of `bytes` in all, from a frame that it found.
+    pub fn take(&self, frame: &Frame, parts: &[Span], count: u64, bytes: usize) -> Bytes {
         let Source { node, log, .. } = &self.source;
-        node.frames.note_taken(*log, frame, records);
+        node.frames.note_taken(*log, frame, count);
+        frame.gather(parts, bytes, self.source.buffers())
     }
 
     fn bytes_for(&self, wanted: &Run) -> usize {
@@ -231,6 +234,10 @@ impl Reader {
 }
 
 impl Source {
+    fn buffers(&self) -> &ReadBuffers {
+        self.node.host.store().read_buffers()
+    }
+
     fn cached(&self, offset: u64) -> Option<Frames> {
         let frame = self.node.frames.get(self.log, offset)?;
         (frame.is_whole() || self.passed_keys.is_some()).then(|| [frame].into())
@@ -288,7 +295,7 @@ impl Source {
     /// Caches a frame that was just read, unless nobody else is going to want it.
     fn offer(&self, frame: Frame, wanted: &Run, groups: usize) -> Arc<Frame> {
         let passed_keys = self.passed_keys.as_deref().filter(|_| groups == 1);
-        let frame = Arc::new(frame.without(passed_keys.unwrap_or_default()));
+        let frame = Arc::new(frame.without(passed_keys.unwrap_or_default(), self.buffers()));
         let is_finished = frame.offsets.end <= wanted.end
             && match self.purpose {
                 Purpose::Pick => frame.offsets.start >= wanted.start,
