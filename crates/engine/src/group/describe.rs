@@ -298,10 +298,14 @@ impl Group {
         } else if let Some(offset) = delayed.filter(|_| is_positional(self.mode())) {
             format!("waits for the retry of offset {offset}: fix its consumer, or skip it")
         } else if delayed.is_some() && self.mode() == GroupMode::Keyed {
-            let keys = lane.delayed.len();
-            format!(
-                "has {keys} keys that wait for a retry: fix their consumer, or skip the records"
-            )
+            match lane.delayed.len() {
+                1 => {
+                    "has a key that waits for a retry: fix its consumer, or skip the record".into()
+                }
+                keys => format!(
+                    "has {keys} keys that wait for a retry: fix their consumer, or skip the records"
+                ),
+            }
         } else {
             return None;
         };

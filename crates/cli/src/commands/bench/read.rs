@@ -96,7 +96,10 @@ pub async fn ensure_group(
 /// The next records, or `None` once the user has asked to stop.
 pub async fn next(consumer: &mut Consumer, stop: &CancellationToken) -> Result<Option<Delivery>> {
     let received = timeout(PATIENCE, stop.run_until_cancelled(consumer.recv())).await;
-    let received = received.context("fewer records came than were expected")?;
+    let received = received.ok().context(
+        "fewer records came than were expected: if the group cannot finish some, such as those of \
+         --stuck-every, leave them out of --records",
+    )?;
     Ok(received.transpose()?.flatten())
 }
 

@@ -97,7 +97,8 @@ pub struct Bulk {
     #[arg(long, value_name = "B", value_parser = parse::size)]
     in_flight_bytes: Option<u64>,
 
-    /// After every N records add one, not counted, with a key that `bench consume` always fails
+    /// After every N records add one, not counted, with a key that `bench consume` always fails.
+    /// Give that command the same --records
     #[arg(long, value_name = "N")]
     stuck_every: Option<NonZeroU64>,
 }
