@@ -3,6 +3,7 @@
 use std::fs;
 
 use fastrand::Rng;
+use futures_util::future::try_join_all;
 use stratalog_tests::{Damage, wait_until};
 
 use super::load::Load;
@@ -188,14 +189,19 @@ fn a_follower_that_has_lost_its_last_writes_gets_them_again() {
 fn a_node_with_a_damaged_catalog_is_refilled() {
     let mut rig = Rig::start(3);
     let name = "t".repeat(200);
-    // The catalog frees its frames from time to time, so it may take more than one stop to find some.
-    let mut topics = 0..;
+    rig.cluster.cli("topic create t --partitions 1").ok();
+    // The catalog frees its frames every few seconds, and keeps few in no segment. So they are
+    // written in a burst, and it may take more than one stop to find some.
+    let (client, mut numbers) = (rig.client(), 0..);
     let segment = eventually("a segment of the catalog", || {
-        for number in topics.by_ref().take(20) {
-            (rig.cluster
-                .cli(&format!("topic create {name}{number} --partitions 1")))
-            .ok();
-        }
+        let burst = numbers.by_ref().take(60).map(|number| {
+            client.create_exchange(v1::CreateExchangeRequest {
+                name: format!("{name}{number}"),
+                r#type: v1::ExchangeType::Fanout.into(),
+                ..Default::default()
+            })
+        });
+        rig.runtime().block_on(try_join_all(burst)).unwrap();
         rig.cluster.node_mut(2).terminate();
         let mut files = files_under(&rig.cluster.node(2).data_dir.join("store/logs"));
         files.retain(|file| file.extension().is_some_and(|kind| kind == "segment"));
@@ -208,7 +214,7 @@ fn a_node_with_a_damaged_catalog_is_refilled() {
         }
         found
     });
-    rig.cluster.cli(&format!("produce {name}0 a")).ok();
+    rig.cluster.cli("produce t a").ok();
     Damage::FlipBit.apply(&segment, &mut Rng::with_seed(1));
     rig.cluster.node_mut(2).start();
     assert!(rig.cluster.node(2).log().contains("refilled"));

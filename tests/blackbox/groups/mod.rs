@@ -230,7 +230,12 @@ fn of_200_000_records_only_the_unacknowledged_half_returns() {
     }
     assert_eq!(stub.describe().lag, 100_000);
     restart(&mut cluster);
-    let returned = cluster.cli("consume t -g g --name a --until end").ok();
+    let mut consumer = cluster.cli("consume t -g g --name a --until end").spawn();
+    // The first thousand lost leases come alone, each after two syncs, which a busy disk makes slow.
+    for count in (100..=1_000).step_by(100) {
+        consumer.wait_for_stdout("more records", |printed| printed.lines().count() >= count);
+    }
+    let returned = consumer.wait().ok();
     let mut returned: Vec<u64> = returned.lines().map(|line| line.parse().unwrap()).collect();
     returned.sort_unstable();
     assert!(returned.into_iter().eq((1..200_000).step_by(2)));
