@@ -26,10 +26,17 @@ pub(crate) struct FrameCache {
     turns: Box<[tokio::sync::Mutex<()>]>,
 }
 
+struct Kept {
+    frame: Arc<Frame>,
+    /// It orders the frames by age.
+    serial: u64,
+    /// How many more records it is kept for.
+    uses: u64,
+}
+
 #[derive(Default)]
 struct Cached {
-    /// Each with a serial number, which orders them by age.
-    frames: BTreeMap<Key, (u64, Arc<Frame>)>,
+    frames: BTreeMap<Key, Kept>,
     by_age: BTreeMap<u64, Key>,
     next_serial: u64,
     /// The next serial number at the last sweep.
@@ -39,7 +46,7 @@ struct Cached {
 
 impl Cached {
     fn remove(&mut self, key: Key) {
-        if let Some((serial, frame)) = self.frames.remove(&key) {
+        if let Some(Kept { frame, serial, .. }) = self.frames.remove(&key) {
             self.by_age.remove(&serial);
             self.weight -= frame.weight();
         }
@@ -66,7 +73,7 @@ impl Default for FrameCache {
 impl FrameCache {
     pub(super) fn get(&self, log: LogNumber, offset: u64) -> Option<Arc<Frame>> {
         let cached = self.cached.lock();
-        let (_, (_, frame)) = cached.frames.range((log, 0)..=(log, offset)).next_back()?;
+        let (_, Kept { frame, .. }) = cached.frames.range((log, 0)..=(log, offset)).next_back()?;
         frame.offsets.contains(&offset).then(|| frame.clone())
     }
 
@@ -80,25 +87,34 @@ impl FrameCache {
     pub(super) fn keep(&self, log: LogNumber, frame: Arc<Frame>, groups: usize) -> Arc<Frame> {
         let (cached, key) = (&mut *self.cached.lock(), (log, frame.offsets.start));
         match cached.frames.get(&key) {
-            Some((_, known)) if known.offsets == frame.offsets && known.is_whole() => {
+            Some(Kept { frame: known, .. })
+                if known.offsets == frame.offsets && known.is_whole() =>
+            {
                 return known.clone();
             }
             _ => cached.remove(key),
         }
-        frame.expect_uses(groups);
         let serial = cached.next_serial;
         cached.next_serial += 1;
         cached.weight += frame.weight();
         cached.by_age.insert(serial, key);
-        cached.frames.insert(key, (serial, frame.clone()));
+        let kept = Kept {
+            frame: frame.clone(),
+            serial,
+            uses: (groups * frame.count()) as u64,
+        };
+        cached.frames.insert(key, kept);
         cached.remove_oldest_while(|cached, _| cached.weight > CACHE_BYTES);
         frame
     }
 
-    /// Notes that a group has no more use for so many records of a frame.
+    /// Notes that a group has no more use for so many records of a frame. It may have taken them from
+    /// a copy of its own, as two grants that meet in a frame are read at once.
     pub(super) fn note_taken(&self, log: LogNumber, frame: &Frame, records: u64) {
-        if frame.count_uses(records) {
-            self.cached.lock().remove((log, frame.offsets.start));
+        let (cached, key) = (&mut *self.cached.lock(), (log, frame.offsets.start));
+        match cached.frames.get_mut(&key) {
+            Some(kept) if kept.uses > records => kept.uses -= records,
+            _ => cached.remove(key),
         }
     }
 
@@ -157,6 +173,15 @@ mod tests {
         assert!(cache.get(1, 9).is_some() && cache.get(1, 10).is_none());
         cache.note_taken(1, &first, 1);
         assert_eq!(cache.cached.lock().weight, 0);
+    }
+
+    #[test]
+    fn records_that_are_taken_from_another_reading_of_a_frame_count_too() {
+        let cache = FrameCache::default();
+        let kept = cache.keep(1, frame(0..10, 1), 1);
+        cache.note_taken(1, &kept, 4);
+        cache.note_taken(1, &frame(0..10, 1), 6);
+        assert!(cache.get(1, 0).is_none());
     }
 
     #[test]

@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use stratalog_api::{Batch, RecordView, Records};
@@ -28,8 +27,6 @@ pub(in crate::group) struct Frame {
     /// Where each record starts, and where the last ends.
     starts: OnceLock<Vec<u32>>,
     key_hashes: OnceLock<Vec<u64>>,
-    /// How many more records the cache keeps it for.
-    uses: AtomicU64,
 }
 
 impl Frame {
@@ -42,7 +39,6 @@ impl Frame {
             lacking: Vec::new(),
             starts: OnceLock::new(),
             key_hashes: OnceLock::new(),
-            uses: AtomicU64::new(0),
         }
     }
 
@@ -109,17 +105,6 @@ impl Frame {
 
     pub(super) fn weight(&self) -> usize {
         FRAME_OVERHEAD + self.bytes.len() + INDEX_BYTES * self.count()
-    }
-
-    /// Notes that so many groups are each going to take its records.
-    pub(super) fn expect_uses(&self, groups: usize) {
-        self.uses.store((groups * self.count()) as u64, Relaxed);
-    }
-
-    /// Answers whether these were the last of the expected uses.
-    pub(super) fn count_uses(&self, records: u64) -> bool {
-        let fewer = |left: u64| (left > 0).then(|| left.saturating_sub(records));
-        (self.uses.fetch_update(Relaxed, Relaxed, fewer)).is_ok_and(|left| left <= records)
     }
 
     /// Shows `visit` each record, and returns their starts if each takes as many bytes as it answers.
