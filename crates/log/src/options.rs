@@ -13,7 +13,7 @@ pub struct Options {
     pub journal_bytes: u64,
     /// This many waiting bytes of one log skip the journal.
     pub bulk_bytes: u64,
-    /// How many bytes of frames wait in memory for their segments, and how many stay afterwards.
+    /// How many bytes of frames wait in memory for their segments. Half as many stay afterwards.
     pub tail_bytes: u64,
     /// A state up to this size is kept in the journal and the checkpoint, and so are a log's last
     /// frames up to an eighth of it. A log needs no file of its own until it has more.

@@ -23,8 +23,10 @@ pub struct ReadBuffers(Arc<Mutex<Pool>>);
 
 #[derive(Default)]
 struct Pool {
-    /// Kept until the store rests, since the kernel takes longer to clear a new one than to fill it.
+    /// Kept for a while, since the kernel takes longer to clear a new one than to fill it.
     free: Vec<Aligned>,
+    /// How many at the front of `free` have not been lent since the last trim.
+    unused: usize,
     held_bytes: usize,
 }
 
@@ -62,10 +64,10 @@ impl ReadBuffers {
             }
             let is_long = |len: usize| len > HUGE_PAGE;
             let suits = |free: &Aligned| is_long(free.all().len()) == is_long(len);
-            match pool.free.iter().rposition(suits) {
-                Some(at) => pool.free.remove(at),
-                None => pool.free.pop().unwrap_or_default(),
-            }
+            let last = pool.free.len().checked_sub(1);
+            let at = pool.free.iter().rposition(suits).or(last);
+            pool.unused -= usize::from(at.is_some_and(|at| at < pool.unused));
+            at.map(|at| pool.free.remove(at)).unwrap_or_default()
         };
         buffer.get(len.max(HUGE_PAGE)).ok()?;
         let claim = self.claim(buffer.all().len());
@@ -78,9 +80,13 @@ impl ReadBuffers {
         Claim { buffers, bytes }
     }
 
-    pub(crate) fn free_memory(&self) {
-        let free = mem::take(&mut self.0.lock().free);
-        drop(free);
+    /// Frees the buffers that nobody has needed since the last call.
+    pub(crate) fn trim(&self) {
+        let mut pool = self.0.lock();
+        let Pool { free, unused, .. } = &mut *pool;
+        let freed: Vec<Aligned> = free.drain(..*unused).collect();
+        *unused = free.len();
+        drop((pool, freed));
     }
 }
 
@@ -162,5 +168,25 @@ struct Copied {
 impl AsRef<[u8]> for Copied {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trim_frees_only_the_buffers_that_were_not_lent_since_the_last() {
+        let buffers = ReadBuffers::default();
+        let free_after_trim = |lent: &[usize]| {
+            drop(Vec::from_iter(lent.iter().map(|&len| buffers.lend(len))));
+            buffers.trim();
+            Vec::from_iter(buffers.0.lock().free.iter().map(|free| free.all().len()))
+        };
+        let (short, long) = (HUGE_PAGE, LARGEST_KEPT);
+        assert_eq!(free_after_trim(&[long, short, short]), [long, short, short]);
+        assert_eq!(free_after_trim(&[long, short]), [long, short]);
+        assert_eq!(free_after_trim(&[short]), [short]);
+        assert_eq!(free_after_trim(&[]), []);
     }
 }

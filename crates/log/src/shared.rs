@@ -178,7 +178,7 @@ impl Shared {
         cache.bytes += run.bytes;
         cache.runs.push_back(run);
         drop(cache);
-        self.shrink_cache(self.options.tail_bytes);
+        self.shrink_cache(self.options.tail_bytes / 2);
     }
 
     pub fn shrink_cache(&self, limit: u64) {

@@ -244,7 +244,7 @@ impl Store {
         self.shared().has_room(bytes)
     }
 
-    /// For copies of what was read. Their memory goes back when the store next comes to rest.
+    /// For copies of what was read. Their memory goes back once it is no longer needed.
     pub fn read_buffers(&self) -> &ReadBuffers {
         self.shared().note_activity();
         &self.shared().read_buffers

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::buffer::Aligned;
+use crate::buffer::{Aligned, HUGE_PAGE};
 use crate::contents::bytes_of;
 use crate::disk::{Access, BLOCK, Disk, File, LOGS_DIR, LogFile};
 use crate::frame::Header;
@@ -10,8 +10,8 @@ use crate::segment::{self, Segment};
 use crate::shared::Shared;
 use crate::{Error, Frame, LogId};
 
-/// The most that one system call writes.
-const CHUNK: usize = 4 << 20;
+/// The most that one system call writes. Each writing thread keeps a buffer of this size.
+const CHUNK: usize = HUGE_PAGE;
 /// A body of this size goes to the page cache without a stop in the buffer.
 const WORTH_A_CALL: usize = 64 << 10;
 /// How often bytes that were written past the page cache are read so too. A reader overlaps itself.

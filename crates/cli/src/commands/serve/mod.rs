@@ -7,6 +7,7 @@ mod logging;
 mod security;
 mod settings;
 
+use std::ffi::c_long;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
@@ -193,6 +194,9 @@ fn allow_all_open_files() {
 
 /// The allocator returns memory to the system only while it is called, so a node that went idle would keep its peak.
 fn return_free_memory() {
+    // It waits four times this. Its default keeps a third more memory under load, and much less costs speed.
+    const PURGE_DELAY_MS: c_long = 200;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     loop {
         std::thread::sleep(Duration::from_secs(1));
         mimalloc::collect(false);
