@@ -4,12 +4,12 @@
 #![recursion_limit = "256"]
 
 mod cluster;
-mod cork;
 mod exchanges;
 mod gate;
 mod groups;
 mod listen;
 mod memory;
+mod outgoing;
 mod pieces;
 mod produce_stream;
 mod records;

@@ -15,8 +15,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::transport::server::Connected;
 
 use crate::CONNECTION_WINDOW;
-use crate::cork::Cork;
 use crate::memory::{Account, Charge, Memory};
+use crate::outgoing::Outgoing;
 
 /// After a failure to accept, such as running out of open files.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ pub struct Doors {
 /// It fails once its account is closed, and reads nothing while that is paused.
 pub struct Connection {
     stream: Stream,
-    cork: Cork,
+    outgoing: Outgoing,
     account: Arc<Account>,
     _charge: Charge,
     _place: Option<OwnedSemaphorePermit>,
@@ -81,7 +81,7 @@ impl Doors {
         };
         let _ = door.send(Connection {
             stream,
-            cork: Cork::default(),
+            outgoing: Outgoing::default(),
             _charge: account.stand(CONNECTION_BYTES),
             _place: place,
             account,
@@ -91,10 +91,10 @@ impl Doors {
 }
 
 impl Connection {
-    fn writable(&mut self) -> io::Result<Pin<&mut Stream>> {
+    fn check_open(&self) -> io::Result<()> {
         match self.account.is_closed() {
             true => Err(io::ErrorKind::OutOfMemory.into()),
-            false => Ok(Pin::new(&mut self.stream)),
+            false => Ok(()),
         }
     }
 }
@@ -142,35 +142,36 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Connection { stream, cork, .. } = &mut *self;
-        cork.before_write(stream, parts.iter().map(|part| part.len()).sum())?;
-        self.writable()?.poll_write_vectored(context, parts)
+        self.check_open()?;
+        let this = self.get_mut();
+        (this.outgoing).poll_write(context, Pin::new(&mut this.stream), &this.account, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
         self.stream.is_write_vectored()
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Connection { stream, cork, .. } = &mut *self;
-        cork.before_flush(stream)?;
-        self.writable()?.poll_flush(context)
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_open()?;
+        let this = self.get_mut();
+        (this.outgoing).poll_flush(context, Pin::new(&mut this.stream))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writable()?.poll_shutdown(context)
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_open()?;
+        let this = self.get_mut();
+        ready!((this.outgoing).poll_send(context, Pin::new(&mut this.stream)))?;
+        Pin::new(&mut this.stream).poll_shutdown(context)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsFd;
-
-    use socket2::Socket;
+    use tokio::time::timeout;
     use tonic::codegen::http::{Request, Response};
 
     use super::*;
@@ -183,7 +184,7 @@ mod tests {
         let account = Memory::new(1 << 30).open(address);
         let connection = Connection {
             stream: socket.into(),
-            cork: Cork::default(),
+            outgoing: Outgoing::default(),
             _charge: account.stand(0),
             _place: None,
             account,
@@ -191,11 +192,9 @@ mod tests {
         (client.unwrap(), connection)
     }
 
-    /// It runs on one thread, so the server has done all its writing when the client has read.
     #[tokio::test]
-    async fn no_reply_leaves_the_socket_corked() {
+    async fn a_reply_of_any_length_arrives_whole_with_none_after_it() {
         let (client, connection) = connected().await;
-        let socket = Socket::from(connection.stream.as_fd().try_clone_to_owned().unwrap());
         let mut generous = h2::client::Builder::new();
         generous
             .initial_window_size(1 << 24)
@@ -214,12 +213,15 @@ mod tests {
         let mut body = response.await.unwrap().into_body();
 
         let frame = SMALL_FRAME_BYTES as usize;
-        for mut length in [1, frame, frame + 1, 2 * frame, 2 * frame + 999, 200 * frame] {
-            replies.send_data(vec![7; length].into(), false).unwrap();
-            while length > 0 {
-                length -= body.data().await.unwrap().unwrap().len();
+        for length in [1, frame, frame + 1, 8 * frame, 8 * frame + 999, 600 * frame] {
+            let sent = Vec::from_iter((0..length).map(|at| (at % 251) as u8));
+            replies.send_data(sent.clone().into(), false).unwrap();
+            let mut received = Vec::new();
+            while received.len() < length {
+                let data = timeout(Duration::from_secs(60), body.data()).await;
+                received.extend(data.unwrap().unwrap().unwrap());
             }
-            assert!(!socket.tcp_cork().unwrap());
+            assert!(received == sent, "{length} bytes");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A TCP connection, with TLS or without.
 
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -60,15 +60,6 @@ impl Stream {
                 let (from, to) = tokio::io::split(stream);
                 (Either::Right(from), Either::Right(to))
             }
-        }
-    }
-}
-
-impl AsFd for Stream {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        match &self.0 {
-            Kind::Plain(socket) => socket.as_fd(),
-            Kind::Tls(stream) => stream.get_ref().0.as_fd(),
         }
     }
 }
