@@ -9,7 +9,7 @@ use stratalog_api::v1::SubscribeResponse;
 use stratalog_compress::framing::{Header, PLAIN};
 
 /// A piece of its own costs a system call, and keeps all of its frame in memory.
-const WORTH_SHARING: usize = 128 << 10;
+const WORTH_SHARING: usize = 32 << 10;
 const DELIVERIES_FIELD: u32 = 1;
 const BATCH_FIELD: u32 = 5;
 

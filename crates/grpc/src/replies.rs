@@ -73,8 +73,8 @@ pub fn charged(
 ) -> http::Response<Charged> {
     let (mut parts, body) = response.into_parts();
     let (body, waiting) = match Handover::take_from(&mut parts.extensions) {
-        // Behind the replies that HTTP/2 holds, about two more have been read and wait.
-        Some(streamed) => (streamed, 2),
+        // Behind the replies that HTTP/2 holds, one more has been read and waits.
+        Some(streamed) => (streamed, 1),
         None => (body, 0),
     };
     let (body, waiting) = match codec {

@@ -15,7 +15,7 @@ use super::{Caller, censor};
 use crate::produce::ProduceSession;
 
 /// One reply is read from the log while the one before it is sent.
-const REPLIES_AHEAD: usize = 2;
+const REPLIES_AHEAD: usize = 1;
 
 /// The requests of one stream. Each partition stores them in the order they were submitted.
 pub struct ProduceStream {

@@ -21,8 +21,8 @@ use crate::{Node, deadline};
 /// Enough for a producer's usual largest batch, which takes a walk over its records to cut.
 const REPLY_BYTES: usize = 5 << 18;
 /// Many busy streams share this, so that together they stay well within the clients' memory.
-/// It is low because those that began first still hold replies of their earlier share.
-const ALL_REPLIES_BYTES: usize = 16 << 20;
+/// It is low because each holds several replies, and those that began first hold larger ones.
+const ALL_REPLIES_BYTES: usize = 32 << 20;
 const LEAST_REPLY_BYTES: usize = 32 << 10;
 /// A stream that waits for its next grant still counts this long, since its replies may be unwritten.
 const BUSY_FOR: Duration = Duration::from_secs(1);
