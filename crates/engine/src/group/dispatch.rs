@@ -5,6 +5,8 @@
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
 
+use stratalog_api::v1::GroupMode;
+
 use super::ledger::Change;
 use super::members::takes;
 use super::numbers::{ALL, Run, one, pack};
@@ -54,12 +56,18 @@ impl Group {
 
     /// Puts a member in line, if it has room.
     pub(super) fn whet(&mut self, id: MemberId) {
+        let spare = self.spare();
         if let Some(member) = self.members.get_mut(&id)
-            && member.room(self.now.steady_ms) > 0
+            && member.room(self.now.steady_ms, spare) > 0
             && !replace(&mut member.is_hungry, true)
         {
             self.hungry.push_back(id);
         }
+    }
+
+    /// What one member can take and leave plenty for the others, and for those about to join.
+    fn spare(&self) -> u64 {
+        self.offered / (4 * self.members.len().max(1) as u64)
     }
 
     pub(super) fn whet_all(&mut self) {
@@ -167,7 +175,7 @@ impl Group {
     /// Leases up to `share` records to a member, and answers whether there were any.
     fn serve(&mut self, id: MemberId, share: u64) -> bool {
         let (now, member) = (self.now.steady_ms, &self.members[&id]);
-        let room = member.room(now);
+        let room = member.room(now, self.spare());
         let is_alone = member.alone.is_some_and(|(tag, since)| {
             self.ledger.leases.live.contains(tag) && now < since + self.lease_ms()
         });
@@ -205,7 +213,12 @@ impl Group {
         let is_in_order = is_positional(self.mode());
         let pool = is_in_order.then_some(member);
         let capacity = self.members[&member].held + room;
-        let least_turn = if capacity >= BULK { capacity / 4 } else { 1 };
+        let least_turn = match self.mode() {
+            // Its records can all be worked on at once, whichever lanes they are from.
+            GroupMode::Shared => room,
+            _ if capacity >= BULK => capacity / 4,
+            _ => 1,
+        };
         let mut turns = self.offers.get(&pool).map_or(0, |lanes| lanes.len()) as u64;
         while room > 0
             && turns > 0

@@ -16,7 +16,7 @@ const STALLED_STREAM_MS: u64 = 15 * 60 * 1_000;
 const SILENT_STREAM_MS: u64 = 10_000;
 /// A stream with no prefetch of its own holds what it settled in the last one to two periods.
 const PACE_PERIOD_MS: u64 = 100;
-/// In its first period, a quick stream gets this many times what it has settled.
+/// In its first period, a quick stream gets up to this many times what it has settled.
 const RAMP: u64 = 16;
 const FAST_PREFETCH: u64 = 50_000;
 const LEAVERS_REMEMBERED: usize = 1_024;
@@ -45,19 +45,22 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// How many more records it takes now.
-    pub fn room(&self, steady_ms: u64) -> u64 {
+    /// How many more records it takes now. No other member would miss `spare` of them.
+    pub fn room(&self, steady_ms: u64, spare: u64) -> u64 {
         if !self.is_stream {
             return self.wants.front().map_or(0, |&(_, count)| count);
         }
         let limit = match self.prefetch {
             _ if !self.is_attached => 0,
             0 => {
+                // Its partitions are no use to another member.
+                let spare = if self.lanes.is_empty() {
+                    spare
+                } else {
+                    u64::MAX
+                };
                 let settled = match self.pace_in(steady_ms / PACE_PERIOD_MS) {
-                    // Its partitions are no use to another member, so it can be trusted sooner.
-                    [first, 0] if first >= defaults::PREFETCH && !self.lanes.is_empty() => {
-                        first * RAMP
-                    }
+                    [first, 0] if first >= defaults::PREFETCH => spare.clamp(first, first * RAMP),
                     [current, last] => current + last,
                 };
                 let limit = settled.clamp(defaults::PREFETCH, limits::PREFETCH.into());

@@ -118,3 +118,28 @@ fn an_ephemeral_group_waits_only_for_a_consumer_that_the_broker_sent_away() {
     world.crash("a");
     assert!(world.group.is_abandoned());
 }
+
+#[test]
+fn a_quick_stream_is_trusted_with_more_only_while_there_is_plenty_for_all() {
+    for (backlog, second_helping) in [(1_000, 100), (4_200, 500), (20_000, 1_600)] {
+        let mut world = World::new(1, settings(Shared));
+        world.produce(0, 0..backlog);
+        world.subscribe("quick", 0);
+        world.subscribe("busy", 0);
+        let first = world.read("quick");
+        assert_eq!(first.len(), 100);
+        world.done(&first);
+        assert_eq!(world.read("quick").len(), second_helping);
+    }
+}
+
+#[test]
+fn a_shared_group_takes_its_partitions_in_turn_and_a_whole_helping_from_each() {
+    let mut world = World::new(3, settings(Shared));
+    (0..3).for_each(|partition| world.produce(partition, 0..100));
+    let helpings = [(); 3].map(|()| world.receive("a", 30));
+    let mut partitions = Vec::from_iter(helpings.iter().flatten().map(|got| got.partition));
+    partitions.dedup();
+    partitions.sort_unstable();
+    assert_eq!(partitions, [0, 1, 2]);
+}
