@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use crate::checkpoint;
 use crate::shared::{RETRY_AFTER, Shared};
 
-const TICK: Duration = Duration::from_millis(400);
+const TICK: Duration = Duration::from_millis(500);
 /// The store rests after this many ticks in which it has not used the disk.
-const QUIET_TICKS: u32 = 5;
+const QUIET_TICKS: u32 = 4;
 
 /// At rest, this much in memory or in the journal is worth a checkpoint.
 const WORTH_CHECKPOINT: u64 = 1 << 20;

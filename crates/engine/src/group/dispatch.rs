@@ -65,9 +65,16 @@ impl Group {
         }
     }
 
-    /// What one member can take and leave plenty for the others, and for those about to join.
+    /// How many records one member can take that no other would miss.
     fn spare(&self) -> u64 {
-        self.offered / (4 * self.members.len().max(1) as u64)
+        match self.mode() {
+            // It leaves plenty for those that are about to join too.
+            GroupMode::Shared => self.offered / (4 * self.members.len().max(1) as u64),
+            // A record that it holds also holds up its key.
+            GroupMode::Keyed => 0,
+            // Its partitions are no use to another.
+            _ => u64::MAX,
+        }
     }
 
     pub(super) fn whet_all(&mut self) {

@@ -53,12 +53,6 @@ impl Member {
         let limit = match self.prefetch {
             _ if !self.is_attached => 0,
             0 => {
-                // Its partitions are no use to another member.
-                let spare = if self.lanes.is_empty() {
-                    spare
-                } else {
-                    u64::MAX
-                };
                 let settled = match self.pace_in(steady_ms / PACE_PERIOD_MS) {
                     [first, 0] if first >= defaults::PREFETCH => spare.clamp(first, first * RAMP),
                     [current, last] => current + last,
