@@ -50,6 +50,8 @@ pub(crate) fn run(shared: &Shared) {
         if quiet_ticks == QUIET_TICKS {
             shared.shrink_cache(0);
             shared.maps.clear();
+            // No tick follows, so those that came back since the last one go too.
+            shared.read_buffers.trim();
             shared.journal.lock().free_memory();
         }
     }

@@ -1917,7 +1917,8 @@ pub struct SubscribeRequest {
     pub create: ::core::option::Option<NewGroup>,
     /// The most unsettled records that the consumer holds, up to 1,000,000.
     /// 0 follows its pace: 100, or as many as it settled in the last 0.1 to 0.2 s if that is more.
-    /// In its first 0.1 s of work it gets 16 times that, if it owns partitions or a `shared` group has plenty for all.
+    /// When it starts work it gets up to 16 times that, if it owns partitions, or if it is quick and its `shared` group
+    /// has plenty for all.
     #[prost(uint32, tag = "5")]
     pub prefetch: u32,
     /// Saves work at millions of records a second: `offsets` may hold only the first of a delivery.

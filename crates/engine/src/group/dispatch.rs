@@ -220,12 +220,8 @@ impl Group {
         let is_in_order = is_positional(self.mode());
         let pool = is_in_order.then_some(member);
         let capacity = self.members[&member].held + room;
-        let least_turn = match self.mode() {
-            // Its records can all be worked on at once, whichever lanes they are from.
-            GroupMode::Shared => room,
-            _ if capacity >= BULK => capacity / 4,
-            _ => 1,
-        };
+        let least_turn = if capacity >= BULK { capacity / 4 } else { 1 };
+        let mut passed = Vec::new();
         let mut turns = self.offers.get(&pool).map_or(0, |lanes| lanes.len()) as u64;
         while room > 0
             && turns > 0
@@ -236,6 +232,10 @@ impl Group {
         {
             let turn = room.div_ceil(turns).max(least_turn).min(room);
             turns -= 1;
+            if !is_in_order && self.lanes.contains_key(&id) && !self.may_take(member, id) {
+                passed.push(id);
+                continue;
+            }
             let Some(lane) = self.lanes.get_mut(&id) else {
                 continue;
             };
@@ -248,6 +248,10 @@ impl Group {
             self.open_plainly(id, count.saturating_sub(ready));
             let offsets = self.lanes[&id].ready.lowest(count);
             room -= self.lease(member, id, offsets);
+        }
+        // They keep their places, or other members would always begin at the same lane.
+        for id in passed.into_iter().rev() {
+            self.offers.entry(pool).or_default().push_front(id);
         }
     }
 

@@ -16,7 +16,7 @@ const STALLED_STREAM_MS: u64 = 15 * 60 * 1_000;
 const SILENT_STREAM_MS: u64 = 10_000;
 /// A stream with no prefetch of its own holds what it settled in the last one to two periods.
 const PACE_PERIOD_MS: u64 = 100;
-/// In its first period, a quick stream gets up to this many times what it has settled.
+/// After a period in which it settled nothing, a stream may get up to this many times what it has settled.
 const RAMP: u64 = 16;
 const FAST_PREFETCH: u64 = 50_000;
 const LEAVERS_REMEMBERED: usize = 1_024;
@@ -42,6 +42,8 @@ pub(super) struct Member {
     pub progress_ms: u64,
     /// A period, and how many records it settled in that one and the one before.
     pace: (u64, [u64; 2]),
+    /// What it last settled, it had held for less than two periods.
+    is_quick: bool,
 }
 
 impl Member {
@@ -53,8 +55,11 @@ impl Member {
         let limit = match self.prefetch {
             _ if !self.is_attached => 0,
             0 => {
+                let may_ramp = self.is_quick || !self.lanes.is_empty();
                 let settled = match self.pace_in(steady_ms / PACE_PERIOD_MS) {
-                    [first, 0] if first >= defaults::PREFETCH => spare.clamp(first, first * RAMP),
+                    [first, 0] if first >= defaults::PREFETCH && may_ramp => {
+                        spare.clamp(first, first * RAMP)
+                    }
                     [current, last] => current + last,
                 };
                 let limit = settled.clamp(defaults::PREFETCH, limits::PREFETCH.into());
@@ -70,7 +75,9 @@ impl Member {
         limit.saturating_sub(self.held)
     }
 
-    pub fn note_done(&mut self, count: u64, steady_ms: u64) {
+    pub fn note_done(&mut self, first_tag: u64, count: u64, steady_ms: u64) {
+        let began_ms = self.leases.get(&first_tag);
+        self.is_quick = began_ms.is_some_and(|began_ms| steady_ms < began_ms + 2 * PACE_PERIOD_MS);
         let period = steady_ms / PACE_PERIOD_MS;
         let [current, last] = self.pace_in(period);
         self.pace = (period, [current + count, last]);

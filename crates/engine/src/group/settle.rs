@@ -368,7 +368,7 @@ impl Group {
                 .expect("a lease has a member");
             member.held -= run.end - run.start;
             if end == LeaseEnd::Done {
-                member.note_done(run.end - run.start, self.now.steady_ms);
+                member.note_done(lease.tags.start, run.end - run.start, self.now.steady_ms);
             }
             let lane = self.lanes.get_mut(&lease.lane).expect("a lease has a lane");
             let spans = offsets.entry(lease.lane).or_default();

@@ -120,26 +120,50 @@ fn an_ephemeral_group_waits_only_for_a_consumer_that_the_broker_sent_away() {
 }
 
 #[test]
-fn a_quick_stream_is_trusted_with_more_only_while_there_is_plenty_for_all() {
-    for (backlog, second_helping) in [(1_000, 100), (4_200, 500), (20_000, 1_600)] {
+fn only_a_quick_stream_is_trusted_with_more_and_only_while_there_is_plenty_for_all() {
+    let cases = [
+        (1_000, 0, 100),
+        (4_200, 0, 500),
+        (20_000, 0, 1_600),
+        (20_000, 300, 100),
+    ];
+    for (backlog, takes_ms, second_helping) in cases {
         let mut world = World::new(1, settings(Shared));
         world.produce(0, 0..backlog);
-        world.subscribe("quick", 0);
+        world.subscribe("a", 0);
         world.subscribe("busy", 0);
-        let first = world.read("quick");
+        let first = world.read("a");
         assert_eq!(first.len(), 100);
+        world.pass(takes_ms);
         world.done(&first);
-        assert_eq!(world.read("quick").len(), second_helping);
+        assert_eq!(world.read("a").len(), second_helping);
     }
 }
 
 #[test]
-fn a_shared_group_takes_its_partitions_in_turn_and_a_whole_helping_from_each() {
+fn partitions_take_turns_beside_a_member_that_takes_only_another_topic() {
     let mut world = World::new(3, settings(Shared));
-    (0..3).for_each(|partition| world.produce(partition, 0..100));
-    let helpings = [(); 3].map(|()| world.receive("a", 30));
-    let mut partitions = Vec::from_iter(helpings.iter().flatten().map(|got| got.partition));
-    partitions.dedup();
-    partitions.sort_unstable();
+    (0..3).for_each(|partition| world.produce(partition, 0..10));
+    let (topic, partition) = (TOPIC + 100, 0);
+    world.group.add_topic(GroupTopic {
+        id: topic,
+        name: "other".into(),
+        starts: vec![0],
+    });
+    let extent = Extent {
+        end: 10,
+        ..Extent::default()
+    };
+    world.group.observe(Source { topic, partition }, extent);
+    let narrow = GroupMember {
+        name: "narrow".into(),
+        topics: vec![topic],
+        ..GroupMember::default()
+    };
+    let (narrow, wide) = (world.group.join(narrow).unwrap(), world.join("wide"));
+    let partitions = [(); 3].map(|()| {
+        assert_eq!(world.receive_now(narrow, 1).len(), 1);
+        world.receive_now(wide, 1)[0].partition
+    });
     assert_eq!(partitions, [0, 1, 2]);
 }
