@@ -30,7 +30,7 @@ test:
 	cargo build --workspace --locked --bins --tests
 	STRATALOG_TEST_BINARY=$(TARGET)/debug/stratalog cargo test --workspace --locked --no-fail-fast
 
-# The linter of all JavaScript, and the console's pages in Chromium. It needs Node 20 and chromium.
+# The linter of all JavaScript, and the console's pages in Chromium. It needs Node 26 and chromium.
 test-console:
 	cargo build --workspace --locked --bins --tests
 	npm ci --prefix tests/console --no-audit --no-fund

@@ -20,7 +20,7 @@ COPY target/image/root /
 COPY --chown=65532:65532 target/image/data /data
 COPY --chown=65532:65532 target/image/secrets /secrets
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN make image-root

@@ -40,17 +40,12 @@ def _conda(name: str, version: str) -> Path:
     return _build(home, [[*create, f"{name}={version}"]])
 
 
-@cache
-def jdk() -> Path:
-    return _conda("openjdk", "25") / "lib/jvm/bin"
-
-
 def _java_driver(name: str, libraries: str, first: Sequence[Command], inputs: list[Path]) -> str:
     home, source = PEERS / f"{name}-java", DRIVERS / "java"
     files = sorted([*source.glob("*.java"), *source.glob(f"{name}/*.java")])
     # The classes that libraries are annotated with are not among their dependencies.
     strict = ["-Xlint:all,-classfile,-path", "-Werror"]
-    javac: Command = [jdk() / "javac", *strict, "-cp", libraries, "-d", home, *files]
+    javac: Command = ["javac", "--release=25", *strict, "-cp", libraries, "-d", home, *files]
     return f"{_build(home, [*first, javac], [*inputs, *files])}:{libraries}"
 
 
@@ -73,7 +68,8 @@ def java_stub_classpath() -> str:
 def librdkafka_driver() -> Path:
     library, home = _conda("librdkafka", "2.14.1"), PEERS / "librdkafka-driver"
     source = DRIVERS / "librdkafka/driver.c"
-    flags = ["-O3", "-march=native", "-Wall", "-Wextra", "-Werror", f"-isystem{library}/include"]
+    flags = ["-std=gnu23", "-O3", "-march=native", "-Wall", "-Wextra", "-Werror"]
+    flags.append(f"-isystem{library}/include")
     link = [f"-L{library}/lib", f"-Wl,-rpath,{library}/lib", "-lrdkafka", "-pthread"]
     _build(home, [["mkdir", home], ["cc", *flags, source, "-o", home / "driver", *link]], [source])
     return home / "driver"

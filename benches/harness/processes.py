@@ -114,7 +114,7 @@ class Usage:
     anonymous_mib: float = 0
 
     @staticmethod
-    def of(servers: Iterable[Server]) -> "Usage":
+    def of(servers: Iterable[Server]) -> Usage:
         usage = Usage()
         for server in servers:
             if server.process:

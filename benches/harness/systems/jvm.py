@@ -3,7 +3,6 @@
 import subprocess
 from pathlib import Path
 
-from .. import install
 from ..processes import Failure
 
 OPTIONS = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
@@ -14,7 +13,7 @@ class JavaDriver:
         self._log = log
         with log.open("w") as errors:
             self._process = subprocess.Popen(
-                [str(install.jdk() / "java"), "-cp", classpath, *OPTIONS, main],
+                ["java", "-cp", classpath, *OPTIONS, main],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -102,7 +102,7 @@ class Kafka(Cluster):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.warm_up_runs = 3 * shape.nodes
-        self._java = [str(install.jdk() / "java"), "-cp", install.kafka_classpath()]
+        self._java = ["java", "-cp", install.kafka_classpath()]
         self._librdkafka = install.librdkafka_driver()
         self._partitions: dict[str, int] = {}
         self._compression: dict[str, str] = {}

@@ -146,7 +146,7 @@ impl Steward {
         let stood_at = *replica.0.stood_at.lock();
         let awaited = match chosen == replica.0.member {
             true => stood_at,
-            false => Some(voted_at).filter(|_| replica.0.mesh.is_up(chosen.node)),
+            false => replica.0.mesh.is_up(chosen.node).then_some(voted_at),
         };
         if let Some(left) = awaited.and_then(|at| AFTER_VOTING.checked_sub(at.elapsed())) {
             return Ok(Some(left));
@@ -207,7 +207,7 @@ impl Steward {
             return Ok(Some(LAST_RETRY));
         };
         match reconfigure::plan(&replica, membership, self.failed_hand_over) {
-            Step::Rest => Ok(Some(LAST_RETRY).filter(|_| replica.0.eager)),
+            Step::Rest => Ok(replica.0.eager.then_some(LAST_RETRY)),
             Step::HandOver(successor) => {
                 let _turn = self.turns.acquire().await;
                 reconfigure::hand_over(&replica, &leadership, successor).await;

@@ -37,12 +37,9 @@ final class Orders {
   private long sequence = 0;
   private int left = 3;
 
-  public static void main(String[] arguments) {
-    new Orders().run(arguments[0], arguments[1]);
-  }
-
-  private void run(String addresses, String topic) {
-    for (var address : addresses.split(",")) {
+  void main(String[] arguments) {
+    var topic = arguments[1];
+    for (var address : arguments[0].split(",")) {
       nodes.add(Grpc.newChannelBuilder(address, InsecureChannelCredentials.create()).build());
     }
     var create =
@@ -62,7 +59,7 @@ final class Orders {
   private void retry(Consumer<ManagedChannel> call) {
     for (int attempt = 1; ; attempt++) {
       try {
-        call.accept(nodes.get(0));
+        call.accept(nodes.getFirst());
         return;
       } catch (StatusRuntimeException error) {
         // A failure without this trailer is gRPC's own, such as a broken connection.
@@ -89,7 +86,7 @@ final class Orders {
     while (left > 0) {
       for (var delivery : replies.next().getDeliveriesList()) {
         for (var record : delivery.getBatch().getRecordsList()) {
-          System.out.println(record.getKey().toStringUtf8() + " " + record.getValue().toStringUtf8());
+          IO.println(record.getKey().toStringUtf8() + " " + record.getValue().toStringUtf8());
           left--;
         }
         ack(AckRequest.newBuilder().setGroup(group).addDone(delivery.getReceipt()).build());

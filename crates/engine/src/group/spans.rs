@@ -42,7 +42,7 @@ impl Span {
         let (low, high) = (bits.trailing_zeros(), 64 - bits.leading_zeros());
         let (start, end) = (index * 64 + u64::from(low), index * 64 + u64::from(high));
         // Adding the lowest bit clears its run, and leaves any other.
-        match bits & bits.wrapping_add(bits & bits.wrapping_neg()) != 0 {
+        match bits & bits.wrapping_add(bits.isolate_lowest_one()) != 0 {
             true => Span { start, end, bits },
             false => Span::from(start..end),
         }

@@ -32,7 +32,7 @@ impl Parcel {
 
     /// The ids of the topics that its records go to.
     pub fn topic_ids(&self) -> impl Iterator<Item = u64> {
-        let own = Some(self.topic_id).filter(|_| !self.is_routed);
+        let own = (!self.is_routed).then_some(self.topic_id);
         own.into_iter()
             .chain(self.routes.iter().map(|route| route.topic_id))
     }

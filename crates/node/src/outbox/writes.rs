@@ -168,7 +168,7 @@ pub(crate) fn writes_of(parcel: &Parcel) -> Vec<(v1::Write, u32)> {
             if let Some(timer) = &delayed.timer {
                 write.timer_id.clone_from(&timer.id);
                 write.due_time_ms = Some(delayed.due_ms).filter(|&due_ms| due_ms > 0);
-                write.delay_ms = Some(delayed.delay_ms).filter(|_| delayed.due_ms == 0);
+                write.delay_ms = (delayed.due_ms == 0).then_some(delayed.delay_ms);
             } else {
                 let levels = DELAY_LEVELS
                     .partition_point(|delay| delay.as_millis() <= delayed.delay_ms.into());
