@@ -101,6 +101,6 @@ def python_stub_driver() -> Command:
 
 
 if __name__ == "__main__":
-    # The compilers treat warnings as errors, so building these is their lint.
-    for driver in (kafka_classpath, java_stub_classpath, librdkafka_driver):
+    # Java's and C's compilers treat warnings as errors, so building those drivers is their lint.
+    for driver in (kafka_classpath, java_stub_classpath, librdkafka_driver, go_programs):
         driver()
