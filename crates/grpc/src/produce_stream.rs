@@ -72,10 +72,13 @@ async fn run(
             while unanswered.next().await.is_some() {}
             pending().await
         };
+        // Requests that have arrived go first, so that they share a sync and answers leave together.
+        // That ends at `IN_FLIGHT`. Pinned here, the large future is not moved for each request.
+        let mut submit_next = pin!(submit_next);
         let submitted = tokio::select! {
             biased;
+            submitted = &mut submit_next => submitted,
             never = answer_earlier => never,
-            submitted = submit_next => submitted,
         };
         let (place, began, outcome) = match submitted {
             Ok(Some(submitted)) => submitted,
