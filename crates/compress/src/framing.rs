@@ -6,6 +6,8 @@
 //! 5       the message
 //! ```
 
+use std::mem;
+
 use bytes::{Buf, Bytes};
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
@@ -17,6 +19,8 @@ use tonic::codegen::http::HeaderMap;
 pub const HEADER_BYTES: usize = 5;
 pub const PLAIN: u8 = 0;
 pub const COMPRESSED: u8 = 1;
+/// A producer's full batch, and half of the largest frame that a node takes.
+pub(crate) const WORTH_SHARING: usize = 1 << 20;
 
 /// What comes before a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,13 +101,22 @@ impl<B: Body<Data = Bytes, Error = Status> + Unpin> Messages<B> {
     }
 
     /// The `header` that was just read, and its message. It is a copy, so it keeps nothing else in memory.
-    pub async fn framed(&mut self, header: Header) -> Result<Bytes, Status> {
+    pub(crate) async fn framed(&mut self, header: Header) -> Result<Bytes, Status> {
         let mut bytes = header.buffer(header.length);
         self.take(header.length, |ahead, len| {
             bytes.extend_from_slice(&ahead[..len])
         })
         .await?;
         Ok(bytes.into())
+    }
+
+    /// The message of the `header` that was just read. Only one that is large, and all that is left
+    /// of the body's frame, stays in that buffer: so it keeps little else in memory.
+    pub async fn message(&mut self, header: Header) -> Result<Bytes, Status> {
+        match header.length >= WORTH_SHARING && header.length == self.ahead.len() {
+            true => Ok(mem::take(&mut self.ahead)),
+            false => Ok(self.framed(header).await?.split_off(HEADER_BYTES)),
+        }
     }
 
     /// The message of the `header` that was just read, in the body's own buffers.

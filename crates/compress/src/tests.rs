@@ -11,7 +11,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::HeaderMap;
 
-use crate::framing::{Messages, framed};
+use crate::framing::{HEADER_BYTES, Messages, WORTH_SHARING, framed};
 use crate::stored::{BLOCK_BYTES, Flaw, PLAIN, blocks, pack};
 use crate::wire::{ACCEPT_ENCODING, Codec};
 
@@ -171,6 +171,28 @@ async fn a_body_that_ends_within_a_message_or_states_too_long_a_one_fails() {
     assert_eq!(read(whole.len(), 7).await.unwrap().as_ref(), Some(&whole));
     let over = read(whole.len(), 6).await.unwrap_err();
     assert!(over.message().ends_with("the limit is 6"), "{over}");
+}
+
+#[tokio::test]
+async fn only_a_large_message_that_ends_its_frame_stays_in_it() {
+    let cases = [
+        (WORTH_SHARING, 0, true),
+        (WORTH_SHARING - 1, 0, false),
+        (WORTH_SHARING, 9, false),
+    ];
+    for (length, following, is_shared) in cases {
+        let sent = noise(&mut Rng::with_seed(1), length);
+        let frame = Bytes::from([&framed(0, &sent)[..], &vec![0; following]].concat());
+        let body = Body::new(http_body_util::Full::new(frame.clone()));
+        let mut messages = Messages::new(body, || Status::aborted("cut"));
+        let header = messages.header(usize::MAX).await.unwrap().unwrap();
+        let message = messages.message(header).await.unwrap();
+        assert!(message == sent);
+        assert_eq!(
+            message.as_ptr() == frame[HEADER_BYTES..].as_ptr(),
+            is_shared
+        );
+    }
 }
 
 #[tokio::test]

@@ -8,12 +8,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http_body::Frame;
 use prost::{DecodeError, Message};
 use stratalog_api::v1::ErrorReason;
 use stratalog_api::{Error, limits};
-use stratalog_compress::framing::{COMPRESSED, HEADER_BYTES, Header, Messages, PLAIN};
+use stratalog_compress::framing::{COMPRESSED, Header, Messages, PLAIN};
 use stratalog_compress::wire::Codec;
 use tonic::Status;
 use tonic::body::Body;
@@ -129,8 +129,7 @@ impl Requests {
             (has_room(account, bytes).then(|| account.charge(bytes))).ok_or_else(busy)
         };
         let mut cost = admit(self.account(), header.length)?;
-        let mut message = self.messages.framed(header).await?;
-        message.advance(HEADER_BYTES);
+        let mut message = self.messages.message(header).await?;
         if let Some(codec) = codec {
             let account = self.account().clone();
             let admit = move |plain: Vec<u8>| match account.is_closed() {
