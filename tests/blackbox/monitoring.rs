@@ -86,13 +86,19 @@ async fn metrics_summed_over_the_nodes_tell_what_happened() {
         oldest,
         r#"delay_lateness_seconds_count{kind="level"}"#,
         r#"call_duration_seconds_count{method="ProduceStream"}"#,
-        r#"group_settled_records_total{group="billing"}"#,
         "disk_free_bytes",
     ] {
         await_metric(&cluster, series, |sum| sum >= 1.0);
     }
     cluster.cli("consume orders -g billing -n 5").ok();
     await_metric(&cluster, oldest, |age| age == 0.0);
+    // The count starts again under a new leader, and a young cluster still moves its leaders.
+    wait_until("a settled record to be counted", || {
+        cluster.cli("produce orders more").ok();
+        cluster.cli("consume orders -g billing -n 1").ok();
+        let settled = r#"group_settled_records_total{group="billing"}"#;
+        sums(&cluster).get(settled).is_some_and(|&sum| sum >= 1.0)
+    });
     check_against_promtool_and_the_manual(&scrape(cluster.node(1)));
 
     cluster.node_mut(3).kill();
