@@ -19,7 +19,7 @@ use tonic::codegen::http::HeaderMap;
 pub const HEADER_BYTES: usize = 5;
 pub const PLAIN: u8 = 0;
 pub const COMPRESSED: u8 = 1;
-/// A producer's full batch, and half of the largest frame that a node takes.
+/// A producer's full batch.
 pub(crate) const WORTH_SHARING: usize = 1 << 20;
 
 /// What comes before a message.
@@ -111,7 +111,7 @@ impl<B: Body<Data = Bytes, Error = Status> + Unpin> Messages<B> {
     }
 
     /// The message of the `header` that was just read. Only one that is large, and all that is left
-    /// of the body's frame, stays in that buffer: so it keeps little else in memory.
+    /// of the body's frame, stays in that buffer, which is then at most a few times its size.
     pub async fn message(&mut self, header: Header) -> Result<Bytes, Status> {
         match header.length >= WORTH_SHARING && header.length == self.ahead.len() {
             true => Ok(mem::take(&mut self.ahead)),

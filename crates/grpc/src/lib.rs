@@ -57,7 +57,7 @@ const STREAM_WINDOW: u32 = 8 << 20;
 /// Several streams' worth, so that one which is not being read does not block the others.
 const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
 /// Large frames are quicker, but HTTP/2 keeps a buffer of their size, so only so many connections get them.
-/// A request with a producer's full batch fits in one, and is then not copied.
+/// A request with a producer's full batch fits in one, and is not copied if it comes that way.
 const LARGE_FRAME_BYTES: u32 = 2 << 20;
 const LARGE_FRAME_CONNECTIONS: usize = 32;
 /// HTTP/2's least, and its default.

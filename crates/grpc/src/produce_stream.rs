@@ -73,7 +73,7 @@ async fn run(
             pending().await
         };
         // Requests that have arrived go first, so that they share a sync and answers leave together.
-        // That ends at `IN_FLIGHT`. Pinned here, the large future is not moved for each request.
+        // `IN_FLIGHT` and the intake bound that. Pinned here, the large future is not moved again.
         let mut submit_next = pin!(submit_next);
         let submitted = tokio::select! {
             biased;

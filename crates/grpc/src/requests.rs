@@ -18,6 +18,7 @@ use stratalog_compress::wire::Codec;
 use tonic::Status;
 use tonic::body::Body;
 
+use crate::SMALL_FRAME_BYTES;
 use crate::memory::{Account, Charge, Reading};
 use crate::shape::Shape;
 
@@ -29,6 +30,8 @@ pub struct Metered {
     body: Body,
     account: Arc<Account>,
     reading: Reading,
+    /// For the last frame, if it is large. All of it stays in memory while any of it is unread.
+    frame: Option<Charge>,
 }
 
 impl Metered {
@@ -38,6 +41,7 @@ impl Metered {
             body,
             account,
             reading: Reading::Behind,
+            frame: None,
         }
     }
 }
@@ -60,6 +64,8 @@ impl http_body::Body for Metered {
         };
         let before = std::mem::replace(&mut self.reading, now);
         self.account.note_read(bytes, before, now);
+        self.frame = None;
+        self.frame = (bytes > SMALL_FRAME_BYTES as usize).then(|| self.account.charge(bytes));
         frame
     }
 }
@@ -177,9 +183,26 @@ fn busy() -> Status {
 
 #[cfg(test)]
 mod tests {
+    use http_body_util::Full;
     use stratalog_api::v1::ProduceRequest;
+    use stratalog_compress::framing::HEADER_BYTES;
 
     use super::*;
+    use crate::memory::Memory;
+
+    #[tokio::test]
+    async fn a_frame_of_many_requests_is_charged_until_the_last_is_read() {
+        const MIB: usize = 1 << 20;
+        let account = Memory::new(4 * MIB).open(([127, 0, 0, 1], 1).into());
+        let empty_requests = Bytes::from(vec![0; MIB / HEADER_BYTES * HEADER_BYTES]);
+        let body = Metered::new(Body::new(Full::new(empty_requests)), account.clone());
+        let shape = Shape::of_method("/stratalog.v1.RecordService/Produce").unwrap();
+        let mut requests = Requests::new(body, shape, None);
+        assert!(requests.next::<ProduceRequest>().await.unwrap().is_some());
+        assert!(!account.has_room(5 * MIB / 2));
+        while requests.next::<ProduceRequest>().await.unwrap().is_some() {}
+        assert!(account.has_room(5 * MIB / 2));
+    }
 
     #[test]
     fn a_batch_is_copied_only_out_of_a_request_that_is_mostly_padding() {
